@@ -1,8 +1,11 @@
 """Routes, content negotiation, handshakes, keep-alives, and the Host and Origin checks."""
 
 import asyncio
+import json
 import re
 import socket
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -254,6 +257,55 @@ async def test_info_describes_a_valid_key_and_refuses_a_wrong_one(client, accoun
 async def test_health_routes_skip_every_check(client, path):
     foreign = {**NO_KEY, "Host": "pod.invalid", "Origin": "https://elsewhere.invalid"}
     assert (await client.http("GET", path, headers=foreign)).status == 200
+
+
+async def read_head(reader):
+    status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+    return int(status.split()[1]), {name.lower(): value for name, value in (it.split(": ", 1) for it in lines)}
+
+
+@pytest.mark.parametrize(
+    ("version", "asked", "told"),
+    [("1.1", "", None), ("1.1", "close", "close"), ("1.0", "", "close"), ("1.0", "keep-alive", "keep-alive")],
+)
+async def test_a_connection_stays_open_only_if_its_client_wants_that(site, cleanup, version, asked, told):
+    reader, writer = await asyncio.open_connection(*site.replicas[0].address)
+    cleanup.callback(writer.close)
+    wish = f"Connection: {asked}\r\n" if asked else ""
+    request = f"GET /healthz HTTP/{version}\r\nHost: localhost\r\n{wish}\r\n".encode()
+    writer.write(request)
+    status, headers = await read_head(reader)
+    assert (status, headers.get("connection"), headers["content-type"]) == (200, told, "application/json")
+    assert abs(parsedate_to_datetime(headers["date"]).timestamp() - time.time()) < 60
+    assert await reader.readexactly(int(headers["content-length"])) == b'{"status":"ok"}'
+    if told == "close":
+        assert await reader.read() == b""
+    else:
+        writer.write(request)
+        assert (await read_head(reader))[0] == 200
+
+
+async def test_head_gets_the_length_and_no_body(site, cleanup):
+    reader, writer = await asyncio.open_connection(*site.replicas[0].address)
+    cleanup.callback(writer.close)
+    writer.write(b"HEAD /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+    assert (await read_head(reader))[1]["content-length"] == "15"
+    assert await reader.read() == b""
+
+
+@on(STATELESS)
+async def test_requests_that_are_sent_ahead_are_answered_in_order_whatever_their_size(site, client, account, cleanup):
+    reader, writer = await asyncio.open_connection(*site.replicas[0].address)
+    cleanup.callback(writer.close)
+    sizes = [10, 20_000, 3_000_000, 10, 600_000, 10]
+    for size in sizes:
+        body = json.dumps(client.message("tools/call", {"name": "echo", "arguments": {"text": "x" * size}})).encode()
+        head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {account.key}\r\nContent-Length: {len(body)}\r\n"
+        writer.write(f"{head}\r\n".encode() + body)
+    for size in sizes:
+        _, headers = await read_head(reader)
+        reply = json.loads(await reader.readexactly(int(headers["content-length"])))
+        assert json.loads(reply["result"]["content"][0]["text"]) == {"text": "x" * size}
 
 
 @on(STATELESS)

@@ -15,7 +15,8 @@ from bridge.protocol import errors, headers, jsonrpc
 from bridge.protocol.jsonrpc import Payload, Request
 from bridge.protocol.values import Context
 from bridge.transports.events import EventStream
-from bridge.transports.intake import Accepts, json_response
+from bridge.transports.intake import Accepts
+from bridge.transports.whole_response import WholeResponse
 
 _ORPHANED = errors.Unavailable(REPLICA_DIED)
 
@@ -90,9 +91,9 @@ class Answer:
         elif reply.body and (self._accepts.json or reply.status != 200):
             # So that `tick` opens no stream from now on.
             self._began = float("inf")
-            return self._with_session(json_response(reply.body, reply.status))
+            return self._with_session(WholeResponse(reply.body, reply.status))
         elif not reply.body and not (self._accepts.events and jsonrpc.requests_in(self._payload)):
-            return web.Response(status=202)
+            return WholeResponse(status=202)
         else:
             # For a client that reads nothing else, and for a cancelled request, which gets a stream with no reply.
             self._began = float("inf")

@@ -8,7 +8,7 @@ from aiohttp import web
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_headers_since", "_read_at", "_socket", "_unread")
+    __slots__ = ("_has_paused", "_headers_since", "_read_at", "_socket", "_unread")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         # aiohttp forgets its transport on closing it, though that stays open until the client has read everything.
@@ -16,6 +16,7 @@ class Connection(web.RequestHandler):
         self._read_at = time.monotonic()
         self._headers_since: float | None = self._read_at
         self._unread = 0
+        self._has_paused = False
         super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -25,6 +26,15 @@ class Connection(web.RequestHandler):
             self._headers_since, self._unread = None, 0
         elif self._headers_since is None and self._waiter is not None and not self._waiter.done():
             self._headers_since = time.monotonic()
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp calls this twice for every body, and runs its parser again even if nothing was ever held back.
+        if self._has_paused:
+            super().resume_reading(resume_parser)
 
     def drop_if_stalled(self, now: float, patience: float) -> None:
         """For a response that is written once. A stream also needs a `SlowReaderGuard`."""

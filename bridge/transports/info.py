@@ -8,7 +8,8 @@ from bridge.protocol.errors import Unavailable
 from bridge.protocol.jsonrpc import JsonObject, encode
 from bridge.transports import challenge
 from bridge.transports.guard import Guard
-from bridge.transports.intake import Intake, json_response
+from bridge.transports.intake import Intake
+from bridge.transports.whole_response import WholeResponse
 
 
 def client_snippet(name: str, endpoint: str, key: str) -> JsonObject:
@@ -46,22 +47,22 @@ class Info:
             caller = await core.admission.identify(credentials)
             tools = [tool.name for tool in core.tools.visible(caller.rights)]
             info |= {"user": caller.user, "key_prefix": caller.key_prefix, "tools": tools}
-        response = json_response(encode(info))
+        response = WholeResponse(encode(info))
         response.headers["Cache-Control"] = "no-store"
         return response
 
     async def protected_resource(self, _: web.BaseRequest) -> web.StreamResponse:
-        return json_response(encode(challenge.metadata(self._core.settings)))
+        return WholeResponse(encode(challenge.metadata(self._core.settings)))
 
     async def live(self, _: web.BaseRequest) -> web.StreamResponse:
-        return json_response(encode({"status": "ok"}))
+        return WholeResponse(encode({"status": "ok"}))
 
     async def ready(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             await self._core.freshness.wait()
             await self._core.mail.ping()
         except Unavailable as error:
-            return json_response(encode({"status": "unavailable", "reason": error.message}), 503)
+            return WholeResponse(encode({"status": "unavailable", "reason": error.message}), 503)
         if not self._core.streams.accepting:
-            return json_response(encode({"status": "draining"}), 503)
+            return WholeResponse(encode({"status": "draining"}), 503)
         return await self.live(request)

@@ -1,7 +1,6 @@
 """Read what an HTTP request presents: its credential, its body and what it accepts."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,8 +16,8 @@ from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import Payload
 from bridge.transports.challenge import challenge
 from bridge.transports.guard import Guard
+from bridge.transports.whole_response import JSON, WholeResponse
 
-JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 
 _API_KEY = istr("X-API-Key")
@@ -42,20 +41,6 @@ def accepts(header: str) -> Accepts:
         return next((weights[name] for name in names if name in weights), False)
 
     return Accepts(allows(JSON, "application/*", "*/*"), allows(EVENT_STREAM, "text/*", "*/*"))
-
-
-def json_response(body: bytes, status: int = 200) -> web.Response:
-    if len(body) <= 2 * LARGE:
-        return web.Response(body=body, status=status, headers={hdrs.CONTENT_TYPE: JSON})
-    # Written whole, it would be copied twice while the event loop waits.
-    length = {hdrs.CONTENT_LENGTH: str(len(body))}
-    return web.Response(body=_pieces(body), status=status, headers={hdrs.CONTENT_TYPE: JSON, **length})
-
-
-async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
-    for start in range(0, len(body), LARGE):
-        await let_others_run()
-        yield memoryview(body)[start : start + LARGE]
 
 
 class Intake:
@@ -127,13 +112,13 @@ class Intake:
 
     def refusal(
         self, request: web.BaseRequest, error: BridgeError, payload: Payload | None = None, *, body: bytes = b""
-    ) -> web.Response:
+    ) -> WholeResponse:
         """`body` takes the place of the JSON-RPC error."""
         modern = revisions.names_modern(request.headers.get(headers.VERSION)) or revisions.is_modern_request(payload)
         body = body or jsonrpc.refusal(payload, error, modern=modern)
         # An error with the status 200 needs a request to answer.
         status = 503 if error.status == 200 and not (payload and jsonrpc.requests_in(payload)) else error.status
-        response = json_response(body, status)
+        response = WholeResponse(body, status)
         if isinstance(error, errors.Unauthenticated):
             self.challenge(request, response)
         elif status == 503:

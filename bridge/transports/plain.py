@@ -13,8 +13,9 @@ from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import JsonObject, Request, encode
 from bridge.protocol.names import portable_name
 from bridge.protocol.values import Context
-from bridge.transports.intake import Intake, json_response
+from bridge.transports.intake import Intake
 from bridge.transports.self_reference import refuse_own_request
+from bridge.transports.whole_response import WholeResponse
 
 # By an error's outcome. Any other error keeps its own status, or is a 500.
 _STATUSES = {
@@ -80,9 +81,9 @@ class Plain:
         caller = await self._core.admission.identify(credentials)
         return Context(caller, None, revisions.NEWEST_LEGACY, "plain", credentials.address, request.headers, channel)
 
-    def _respond(self, request: web.BaseRequest, outcome: JsonObject | BridgeError | None) -> web.Response:
+    def _respond(self, request: web.BaseRequest, outcome: JsonObject | BridgeError | None) -> WholeResponse:
         if isinstance(outcome, dict):
-            return json_response(encode(outcome))
+            return WholeResponse(encode(outcome))
         error = outcome or errors.Unavailable("The call was stopped. Its outcome is unknown.")
         told = error
         if error.status == 200:

@@ -13,6 +13,7 @@ from bridge.transports.events import EventStream
 from bridge.transports.intake import EVENT_STREAM, Intake, accepts
 from bridge.transports.self_reference import refuse_own_request
 from bridge.transports.server import Server
+from bridge.transports.whole_response import WholeResponse
 
 # How soon a client is asked to reconnect, in milliseconds.
 _AFTER_OUTAGE = 1000
@@ -108,7 +109,7 @@ class Sse:
                 return intake.refusal(request, errors.NotAccepted(error.message), payload)
         except BridgeError as error:
             return intake.refusal(request, error, payload)
-        return web.Response(status=202)
+        return WholeResponse(status=202)
 
 
 async def _wait_out(expires_at: float) -> None:

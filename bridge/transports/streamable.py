@@ -10,9 +10,10 @@ from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import Request
 from bridge.protocol.values import Context
 from bridge.transports.answer import Answer
-from bridge.transports.intake import EVENT_STREAM, JSON, Intake, accepts
+from bridge.transports.intake import EVENT_STREAM, Intake, accepts
 from bridge.transports.self_reference import refuse_own_request
 from bridge.transports.server import Server
+from bridge.transports.whole_response import JSON, WholeResponse
 
 _SESSION = istr(headers.SESSION)
 _VERSION = istr(headers.VERSION)
@@ -60,7 +61,7 @@ class Streamable:
         self._occupants[request.protocol] = answer
         try:
             if revision.modern and request.transport is None:
-                return web.Response(status=202)
+                return WholeResponse(status=202)
             response = await answer.finish(await core.dispatcher.handle(payload, answer.context))
             if response.status == 401:
                 intake.challenge(request, response)
@@ -80,4 +81,4 @@ class Streamable:
             raise errors.InvalidRequest(f"DELETE needs the {headers.SESSION} header.")
         _, session = await self._core.admission.enter(credentials, session_id)
         await self._core.sessions.end(session.session_id, session.user_id)
-        return web.Response()
+        return WholeResponse()
