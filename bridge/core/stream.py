@@ -1,7 +1,6 @@
 """One ordered flow of messages to a client. It may outlive the connection that carries it."""
 
 import secrets
-from collections import deque
 from collections.abc import Awaitable
 from enum import StrEnum
 from typing import Protocol
@@ -71,7 +70,8 @@ class Stream:
         self.sink: Sink | None = None
         # The number of the newest message, and the messages up to it that a client may have missed.
         self.sequence = 0
-        self.replay: deque[bytes] = deque()
+        # Not a deque: an empty one is a twentieth of an idle stream's memory.
+        self.replay: list[bytes] = []
         self.replay_bytes = 0
         self.finished = False
         # Accepted messages whose replies this process owes the stream.
@@ -128,7 +128,7 @@ class Stream:
         while len(replay) > 1 and (
             len(replay) > MAX_REPLAY_MESSAGES or self.replay_bytes > holder.replay_limit or holder.replay_room < 0
         ):
-            size = len(replay.popleft())
+            size = len(replay.pop(0))
             self.replay_bytes -= size
             holder.replay_room += size
 

@@ -39,6 +39,10 @@ class EventStream:
             await self.response.prepare(self._request)
         except ConnectionError:
             self.close()
+        else:
+            # An idle stream would keep the sent headers, and aiohttp's timer for a connection between requests.
+            self.response.headers.clear()
+            self._request.protocol.keep_alive(bool(self.response.keep_alive))
 
     def write(self, message: bytes, event_id: str | None) -> Awaitable[None]:
         if event_id is None:

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 
 from aiohttp import hdrs, web
 
 from bridge.core.assembly import Core
-from bridge.core.stream import Kind
+from bridge.core.stream import Kind, Stream
+from bridge.core.stream_opener import Opened
 from bridge.protocol import errors, headers, jsonrpc, revisions
 from bridge.protocol.errors import BridgeError
 from bridge.transports.events import EventStream
@@ -43,16 +45,8 @@ class Sse:
         if not accepts(request.headers.get(hdrs.ACCEPT, "")).events:
             raise errors.NotAcceptable(f"A GET opens a stream, so Accept must allow {EVENT_STREAM}.")
         core, events = self._core, EventStream(request, self._core)
-        credentials = self._intake.credentials(request, opens_stream=True)
-        last_event_id = request.headers.get(hdrs.LAST_EVENT_ID, "")
         try:
-            if session_id := request.headers.get(headers.SESSION):
-                stream, resumed = await core.stream_opener.open_in_session(credentials, session_id, last_event_id)
-            elif core.settings.legacy_sse:
-                await refuse_own_request(request, core.mail)
-                stream, resumed = await core.stream_opener.open_legacy(credentials, last_event_id)
-            else:
-                raise errors.WrongHttpMethod("Legacy SSE is switched off (`legacy_sse`). Use Streamable HTTP at /mcp.")
+            stream, resumed = await self._open(request)
         except errors.Unavailable as error:
             if not core.streams.accepting and _PROXY_RETRIES in request.headers:
                 raise errors.NotAccepted(error.message) from error
@@ -63,14 +57,7 @@ class Sse:
         self._server.occupants[request.protocol] = events
         try:
             await events.start()
-            # The id says how far the client has got, which for a resumed stream is short of what it missed.
-            position = f"{stream.id}.{stream.sequence - len(stream.replay)}"
-            if stream.kind is Kind.LEGACY:
-                await events.write_endpoint(self._endpoint + stream.session.session_id, position)
-            elif stream.session.revision.priming_events:
-                await events.write_priming(position)
-            else:
-                await events.write_keepalive()
+            await self._greet(stream, events)
             try:
                 await core.streams.attach(stream, events, resumed=resumed)
                 if core.streams.accepting:
@@ -87,6 +74,23 @@ class Sse:
             return await events.finish()
         finally:
             del self._server.occupants[request.protocol]
+
+    async def _open(self, request: web.BaseRequest) -> Opened:
+        core, credentials = self._core, self._intake.credentials(request, opens_stream=True)
+        last_event_id = request.headers.get(hdrs.LAST_EVENT_ID, "")
+        if session_id := request.headers.get(headers.SESSION):
+            return await core.stream_opener.open_in_session(credentials, session_id, last_event_id)
+        if not core.settings.legacy_sse:
+            raise errors.WrongHttpMethod("Legacy SSE is switched off (`legacy_sse`). Use Streamable HTTP at /mcp.")
+        await refuse_own_request(request, core.mail)
+        return await core.stream_opener.open_legacy(credentials, last_event_id)
+
+    def _greet(self, stream: Stream, events: EventStream) -> Awaitable[None]:
+        # The id says how far the client has got, which for a resumed stream is short of what it missed.
+        position = f"{stream.id}.{stream.sequence - len(stream.replay)}"
+        if stream.kind is Kind.LEGACY:
+            return events.write_endpoint(self._endpoint + stream.session.session_id, position)
+        return events.write_priming(position) if stream.session.revision.priming_events else events.write_keepalive()
 
     async def post_message(self, request: web.BaseRequest) -> web.StreamResponse:
         core, intake, query = self._core, self._intake, request.query
