@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import ctypes
 import gc
 import os
 import platform
@@ -21,8 +20,7 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.results import Run
 from benchmarks.rows import DEFAULT_ROWS, QUICK_ROWS, ROWS
 from benchmarks.runner import Plan, run_row
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from bridge.cli import tuning
 
 
 def main() -> int:
@@ -75,10 +73,7 @@ def _prepare_process(plan: Plan, rows: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # A collector's pause here would count towards the gateway's p99.
     gc.disable()
-    # glibc returns large buffers to the kernel and faults them in again, which halves what the 1 MiB row can offer.
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
+    tuning.reuse_large_buffers()
 
 
 async def _run_rows(run: Run, rows: list[str], plan: Plan) -> None:

@@ -1,15 +1,14 @@
 import asyncio
-import gc
 import logging
 import os
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 import click
 
 from bridge.app import Bridge
+from bridge.cli import tuning
 from bridge.cli.options import run, settings_option
 from bridge.cli.workers import Supervisor, Worker
 from bridge.client import http
@@ -50,7 +49,8 @@ def serve(listen: Address | None, workers: int, settings: Settings) -> None:
 async def serve_until_stopped(
     settings: Settings, on_ready: Callable[[Bridge], None], worker: Worker | None = None, slot: WorkerSlot | None = None
 ) -> None:
-    _allow_many_connections()
+    tuning.allow_many_connections()
+    tuning.reuse_large_buffers()
     http.start_threads()
     # Or a helper process would import a `queue.py` that lies in the working directory.
     os.environ["PYTHONSAFEPATH"] = "1"
@@ -58,9 +58,7 @@ async def serve_until_stopped(
     for each in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(each, stop.set)
     async with Bridge(settings, worker.listener if worker else None, slot) as bridge:
-        # What start-up made lives for good, so the collector skips it. Requests leave few cycles, so it runs seldom.
-        gc.freeze()
-        gc.set_threshold(20_000, 4, 100)
+        tuning.collect_seldom()
         if worker is None or worker.announces:
             on_ready(bridge)
         if worker:
@@ -89,11 +87,3 @@ def announce(bridge: Bridge) -> None:
         f"  Sessions         {core.state.description}\n"
         f"  Database         {bridge.database.description}"
     )
-
-
-def _allow_many_connections() -> None:
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
