@@ -1,5 +1,6 @@
 """A response whose whole body is at hand."""
 
+import asyncio
 import time
 from collections.abc import Coroutine
 from email.utils import formatdate
@@ -47,10 +48,16 @@ class WholeResponse(web.StreamResponse):
         self._writer = request.writer
         return self._writer.write_headers(f"HTTP/1.1 {self.status} {self.reason}", headers)
 
-    def write_eof(self, data: bytes = b"") -> Coroutine[Any, Any, None]:
+    async def write_eof(self, data: bytes = b"") -> None:
         # aiohttp keeps a connection's last response until its next request, which may be minutes away.
         body, self._content = self._content, b""
-        return self._writer.write_eof(body) if len(body) <= _SMALL else self._write_in_pieces(memoryview(body))
+        if len(body) > _SMALL:
+            await self._write_in_pieces(memoryview(body))
+            body = b""
+        elif body:
+            # The replies of one turn of the loop then leave together, and wake a proxy on this host once.
+            await asyncio.sleep(0)
+        await self._writer.write_eof(body)
 
     async def _write_in_pieces(self, rest: memoryview) -> None:
         self._writer.send_headers()
@@ -59,4 +66,3 @@ class WholeResponse(web.StreamResponse):
             await self._writer.write(rest[:LARGE])
             rest = rest[LARGE:]
         await self._writer.write(rest)
-        await self._writer.write_eof()
