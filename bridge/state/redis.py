@@ -1,11 +1,13 @@
 """The primitives in Redis 6.2 or later, or Valkey. Each is a little Lua over `key` and arguments `a`, `b`, `c`."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable
+from typing import Any
 
 from bridge.protocol.errors import Unavailable
 from bridge.state.base import LOG_CAPACITY, MAILBOX_CAPACITY, MAILBOX_FULL, State
-from bridge.state.connections import Connections, Link
+from bridge.state.connections import Connections
 from bridge.state.pipeline import PATIENCE, Operation, Pipeline
 
 _GET = Operation("return redis.call('GET', key)")
@@ -64,10 +66,21 @@ _KEEP_IDS_RISING = "redis.pcall('XSETID', KEYS[1], ARGV[1])"
 
 _LISTEN_MS = 1000
 _LETTERS_PER_READ = 256
+# Tidying before every read would wake a busy reader twice as often.
+_TIDY_EVERY = 0.05
 
 
 def _ms(seconds: float) -> int:
     return int(seconds * 1000) or 1
+
+
+def _tidying(key: str, last_id: bytes) -> list[tuple[Any, ...]]:
+    """The commands that drop the letters up to `last_id`, and make sure that later ones come after it."""
+    moment, sequence = last_id.split(b"-")
+    return [
+        ("XTRIM", key, "MINID", b"%b-%d" % (moment, int(sequence) + 1)),
+        ("EVAL", _KEEP_IDS_RISING, 1, key, last_id),
+    ]
 
 
 class RedisState(State):
@@ -142,33 +155,26 @@ class RedisState(State):
 
     async def letters(self, key: str) -> AsyncIterator[bytes]:
         link = self._connections.link()
-        last_id, most = b"0-0", _LETTERS_PER_READ
+        last_id, most, tidy_at = b"0-0", _LETTERS_PER_READ, 0.0
         try:
             while True:
+                commands = [("XREAD", "COUNT", most, "BLOCK", _LISTEN_MS, "STREAMS", key, last_id)]
+                if (now := time.monotonic()) >= tidy_at:
+                    commands, tidy_at = [*_tidying(key, last_id), *commands], now + _TIDY_EVERY
                 try:
-                    found = await self._next_letters(link, key, last_id, most)
+                    # An idle read still gets a reply each second, so silence means a dead connection.
+                    *_, found = await link.exchange(commands, _LISTEN_MS / 1000 + 2)
                 except Unavailable:
                     # Many large letters may be why the read ran out of time.
-                    most = 1
+                    most, tidy_at = 1, 0.0
                     await asyncio.sleep(0.1)
                     continue
                 most = min(2 * most, _LETTERS_PER_READ)
-                for letter_id, (_, letter) in found:
+                for letter_id, (_, letter) in found[0][1] if found else ():
                     last_id = letter_id
                     yield letter
         finally:
             await link.drop()
-
-    async def _next_letters(self, link: Link, key: str, last_id: bytes, most: int) -> list[tuple[bytes, list[bytes]]]:
-        time, sequence = last_id.split(b"-")
-        commands = [
-            ("XTRIM", key, "MINID", b"%b-%d" % (time, int(sequence) + 1)),
-            ("EVAL", _KEEP_IDS_RISING, 1, key, last_id),
-            ("XREAD", "COUNT", most, "BLOCK", _LISTEN_MS, "STREAMS", key, last_id),
-        ]
-        # An idle read still gets a reply each second, so silence means a dead connection.
-        *_, found = await link.exchange(commands, _LISTEN_MS / 1000 + 2)
-        return found[0][1] if found else []
 
     async def close(self) -> None:
         await self._pipeline.close()
