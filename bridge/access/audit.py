@@ -24,6 +24,8 @@ MAX_TARGET = 200
 EXIT_PATIENCE = 10.0
 
 _FLUSH_EVERY = 0.5
+# Or sooner, at this many rows: on a shared core, every call waits while a batch is written.
+_FLUSH_AT = 500
 _ROWS_A_STATEMENT = 250
 # SQLite has one writer at a time, and a revocation must not wait behind a long backlog.
 _ROWS_A_TRANSACTION = 20_000
@@ -40,7 +42,8 @@ class AuditLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._rows: list[Row] = []
-        self._stopping = asyncio.Event()
+        self._due = asyncio.Event()
+        self._stopping = False
         # Key ids: used since the last batch, and those whose use this minute is already written.
         self._used: set[str] = set()
         self._noted: set[str] = set()
@@ -62,16 +65,19 @@ class AuditLog:
             target = repr(target[:MAX_TARGET])
         who = caller.user, caller.key_prefix, context.address, context.transport
         self._rows.append((time.time(), *who, call.request.method, target, outcome, seconds * 1000, call.id))
+        if len(self._rows) == _FLUSH_AT:
+            self._due.set()
 
     def note_use(self, key_id: str) -> None:
         self._used.add(key_id)
 
     async def run(self) -> None:
         """Write batches until `stop`, and then the last one."""
-        while not self._stopping.is_set():
+        while not self._stopping:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FLUSH_EVERY):
-                    await self._stopping.wait()
+                    await self._due.wait()
+            self._due.clear()
             await self._flush()
         await self._flush()
         while self._rows:
@@ -80,7 +86,8 @@ class AuditLog:
 
     async def stop(self, running: asyncio.Task[None]) -> None:
         """End the task of `run`. What it cannot write in time goes to the log."""
-        self._stopping.set()
+        self._stopping = True
+        self._due.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(running, EXIT_PATIENCE)
         for row in self._rows:
