@@ -86,6 +86,29 @@ def test_no_nesting_or_quoting_lets_a_secret_through_or_breaks_the_json(value):
     json.loads(hidden)
 
 
+_PIECES = ["ssn", "API key", ": ", "=", "7", "42", "x", "\n", "\v", " ", "{", "[", '"', "\\u0037", "]", "}", "é", ","]
+_texts = st.lists(st.sampled_from(_PIECES), max_size=6).map("".join)
+_values = st.recursive(
+    _texts | st.integers(0, 99) | st.none(),
+    lambda inner: st.lists(inner) | st.dictionaries(_texts, inner),
+    max_leaves=8,
+)
+
+
+@given(_values, st.lists(st.sampled_from([r"^7", r"42$", r"\Ax\z", r"\bx\b", r"(?i)É", r"7*", r"\Q[7"]), max_size=3))
+def test_the_quick_screen_passes_nothing_that_the_full_search_would_hide(value, patterns):
+    screened, thorough = Redactor(["ssn", "api_key"], patterns), Redactor(["ssn", "api_key"], patterns)
+    thorough._screen = lambda _: None
+    assert screened.value(value) == thorough.value(value)
+
+
+def test_patterns_too_large_to_screen_together_are_still_hidden():
+    patterns = [rf"{letter}\pL{{300}}" for letter in "abc"]
+    redactor = Redactor([], patterns)
+    assert redactor._screen(b"plain") is None
+    assert redactor.value(["plain", "b" + "é" * 300]) == ["plain", MARK]
+
+
 def test_resources_and_prompts_are_redacted_and_binary_data_is_left_alone():
     def blob(text, media_type):
         return {"uri": "x://a", "mimeType": media_type, "blob": base64.b64encode(text.encode()).decode()}

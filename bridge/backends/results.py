@@ -21,7 +21,7 @@ from bridge.protocol.shaping import text_block
 from bridge.protocol.values import Call
 
 # Redacting a larger result would hold up other callers.
-_IN_THREAD_FROM = 8 * 1024
+_IN_THREAD_FROM = 16 * 1024
 _ROOM_FOR_MARK = 100
 
 

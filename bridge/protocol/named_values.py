@@ -25,7 +25,8 @@ class NamedValues:
     def __init__(self, fields: Iterable[str], re2: Callable[[str], Any]) -> None:
         names = "|".join("[ _-]?".join(rf"\x{{{ord(it):x}}}" for it in name) for name in sorted(fields))
         cell = rf'[ "*]*(?:[\w.]*\.)?(?:{names})[ "*]*'
-        self.occur_in = re2(rf"(?i){names}").search
+        self.any_name = rf"(?i){names}"
+        self.occur_in = re2(self.any_name).search
         self._pair = re2(rf"(?im)(?:^|[^A-Za-z0-9_])({names})(?:{'|'.join(_VALUE_FORMS)})")
         self._element = re2(rf"(?i)<((?:\w+:)?(?:{names}))(?:\s(?:[^<>]*[^<>/])?)?>")
         self._heading = re2(rf"(?im)(?:^|[,;\t|])\x{{feff}}?{cell}(?:[,;\t|]|\r?$)")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -19,9 +19,11 @@ MARK = "[redacted]"
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 _MARK = MARK.encode()
-_OPENS_JSON = re.compile(rb'\s*[{\["]')
+_JSON_START = r'^[ \t-\r]*[{\["]'
+_OPENS_JSON = re.compile(_JSON_START.encode())
 _SEPARATORS = re.compile(r"[\s_-]+")
 _TEXT_MEDIA = re.compile(r"^text/|json|xml|yaml")
+_NO_MATCH = [0]
 _SHORT_NAME = 64
 _SERIES = 4
 _NUMBERS = (int, float, Decimal, msgspec.Raw)
@@ -47,6 +49,23 @@ def compile_pattern(pattern: str) -> Any:
         raise ValueError(f"not a regular expression in RE2 syntax: {error.args[0].decode(errors='replace')}") from error
 
 
+def _screen(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
+    """Tries all `patterns` in one pass, and gives _NO_MATCH only if it is sure that none matches."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    together = re2.Set.SearchSet(options)
+    try:
+        # The empty pattern always matches, which tells a finished search from one that has run out of memory.
+        for each in ("", *patterns):
+            together.Add(each.encode())
+        together.Compile()
+    except re2.error:
+        return lambda _: None
+    return cast("Callable[[bytes], list[int] | None]", together.Match)
+
+
 class Redactor:
     """Nothing that is given to it is changed in place."""
 
@@ -55,6 +74,8 @@ class Redactor:
         self._fields = frozenset(map(plain_name, fields))
         self._patterns = [compile_pattern(each) for each in patterns]
         self._named = NamedValues(self._fields, compile_pattern) if self._fields else None
+        # Most strings and numbers hold nothing to hide, and one search shows it.
+        self._screen = _screen([_JSON_START, *patterns, *([self._named.any_name] if self._named else ())])
         self._by_line = None
         if not any(map(_NOT_BY_LINE.search, patterns)):
             self._by_line = [compile_pattern(f"(?m){each}") for each in patterns]
@@ -105,14 +126,15 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """Any JSON value. JSON inside its strings is redacted as JSON."""
         if isinstance(value, str):
-            return self.text(value)
+            return value if self._screen(value.encode(errors="replace")) == _NO_MATCH else self.text(value)
         if isinstance(value, dict):
             return self._object(value)
         if isinstance(value, list):
             return value[:] if self._are_harmless_numbers(value) else [self.value(item) for item in value]
         if isinstance(value, bool) or not isinstance(value, _NUMBERS):
             return value
-        written = encode(value)
+        if self._screen(written := encode(value)) == _NO_MATCH:
+            return value
         if _OPENS_JSON.match(written):
             return self.value(decode_exactly(written))
         return value if (hidden := self._matches(written)) == written else hidden.decode()
