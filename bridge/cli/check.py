@@ -8,8 +8,9 @@ import click
 from bridge.access.outside_callers import open_oauth, open_platform
 from bridge.backends.catalog import WAITING, Catalog
 from bridge.backends.cautions import cautions
-from bridge.cli.options import json_option, run, settings_option
+from bridge.cli.options import json_option, settings_option
 from bridge.cli.output import print_json
+from bridge.cli.tuning import run
 from bridge.config import Settings
 from bridge.database import Database
 from bridge.protocol.errors import BridgeError

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from bridge.access import restoring, users
-from bridge.cli.options import open_database, run, settings_option
+from bridge.cli.options import open_database, settings_option
 from bridge.cli.sessions import with_sessions
+from bridge.cli.tuning import run
 from bridge.config import Settings
 from bridge.core.sessions import Sessions
 from bridge.database import Database, transfer

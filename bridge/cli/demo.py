@@ -7,8 +7,8 @@ import click
 
 from bridge.access import keys, passwords, subscriptions, users
 from bridge.app import Bridge
-from bridge.cli.options import run
 from bridge.cli.serve import announce, serve_until_stopped
+from bridge.cli.tuning import run
 from bridge.config import Settings
 from bridge.config.fields import Address
 from bridge.sample import server as sample

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 
 from bridge.backends.survey import KeyPlace, Survey, faults_in, fetch, survey
-from bridge.cli.options import run
+from bridge.cli.tuning import run
 from bridge.config.rest import OpenApiSettings, is_url
 from bridge.config.settings import BackendSettings
 from bridge.protocol.errors import BridgeError, OperatorError

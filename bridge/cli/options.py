@@ -1,9 +1,8 @@
 """Options and resources that several commands share."""
 
-import asyncio
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -46,14 +45,6 @@ def open_database(settings: Settings) -> Database:
     database = click.get_current_context().with_resource(closing(Database(settings.database)))
     database.migrate()
     return database
-
-
-def run(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.run(work)
-    return uvloop.run(work)
 
 
 class Moment(click.ParamType[float]):

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import click
 
 from bridge.app import Bridge
-from bridge.cli import tuning
-from bridge.cli.options import run, settings_option
+from bridge.cli.options import settings_option
+from bridge.cli.tuning import allow_many_connections, collect_seldom, reuse_large_buffers, run
 from bridge.cli.workers import Supervisor, Worker
 from bridge.client import http
 from bridge.config import Settings
@@ -49,8 +49,8 @@ def serve(listen: Address | None, workers: int, settings: Settings) -> None:
 async def serve_until_stopped(
     settings: Settings, on_ready: Callable[[Bridge], None], worker: Worker | None = None, slot: WorkerSlot | None = None
 ) -> None:
-    tuning.allow_many_connections()
-    tuning.reuse_large_buffers()
+    allow_many_connections()
+    reuse_large_buffers()
     http.start_threads()
     # Or a helper process would import a `queue.py` that lies in the working directory.
     os.environ["PYTHONSAFEPATH"] = "1"
@@ -58,7 +58,7 @@ async def serve_until_stopped(
     for each in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(each, stop.set)
     async with Bridge(settings, worker.listener if worker else None, slot) as bridge:
-        tuning.collect_seldom()
+        collect_seldom()
         if worker is None or worker.announces:
             on_ready(bridge)
         if worker:

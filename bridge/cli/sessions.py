@@ -4,8 +4,9 @@ from typing import TypeVar
 import click
 
 from bridge.access import users
-from bridge.cli.options import json_option, open_database, run, settings_option
+from bridge.cli.options import json_option, open_database, settings_option
 from bridge.cli.output import print_rows
+from bridge.cli.tuning import run
 from bridge.config import Settings
 from bridge.core.mail import Mail
 from bridge.core.sessions import Sessions, describe

@@ -2,8 +2,9 @@ import click
 
 from bridge.backends import records
 from bridge.backends.catalog import Catalog
-from bridge.cli.options import json_option, open_database, run, settings_option
+from bridge.cli.options import json_option, open_database, settings_option
 from bridge.cli.output import print_json, print_rows
+from bridge.cli.tuning import run
 from bridge.config import Settings
 from bridge.core import tool_review
 from bridge.database import Database

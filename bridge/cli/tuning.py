@@ -1,14 +1,27 @@
-"""Fit a process to serving. Each step is skipped where the system lacks it."""
+"""Fit a process to its work. Each step is skipped where the system lacks it."""
 
+import asyncio
 import ctypes
 import gc
 import platform
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # The largest that glibc takes from its heap, and so can use again.
 _LARGEST_BUFFER = 32 * 1024 * 1024
 _KEPT_BYTES = 128 * 1024 * 1024
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.run(work)
+    return uvloop.run(work)
 
 
 def allow_many_connections() -> None:
