@@ -18,12 +18,17 @@ from tests.support.deployment import Deployment
 NAMES = {"type": "array", "items": {"type": "string"}}
 WORDS = {"type": "string", "pattern": r"^(?!\.)(?:(?!\.\.)[a-z.])*$"}
 ROWS = json.dumps({"rows": [{"n": 1}] * 300_000, "token": "hidden"})
+BLOCK = {"type": "text", "text": "a"}
 REPLIES = {
     "deep": '{"a":' * 250 + "1" + "}" * 250,
     "long": '{"a":%s}' % ("7" * 5000),
     "long_fraction": '{"a":%s.5}' % ("7" * 5000),
     "lookalike": json.dumps({"digits": "7" * 5000, "brackets": "[" * 500}),
     "rows": ROWS,
+    "blocks": json.dumps({"content": [BLOCK] * 83_000}),
+    "more_blocks": json.dumps({"content": [BLOCK] * 84_000}),
+    "more_blocks_and_data": json.dumps({"content": [BLOCK] * 84_000, "structuredContent": {}}),
+    "failed_rows": f'{{"isError":true,"content":[{json.dumps(BLOCK)}],"structuredContent":{ROWS}}}',
     "wrong": json.dumps({"rows": [1] * 5000}),
 }
 
@@ -125,20 +130,51 @@ async def test_what_a_client_could_not_parse_goes_as_text_alone(client, as_resul
 
 
 @on(LATEST)
-async def test_an_upstream_result_of_any_shape_gets_through(backend, deploy, connect, wire):
+async def test_a_result_of_too_many_blocks_is_passed_on_whole_as_data(client):
+    assert (await client.call("canned", {"reply": "blocks"})).result["content"] == [BLOCK] * 83_000
+    assert (await client.call("canned", {"reply": "more_blocks"})).text == REPLIES["more_blocks"]
+
+
+@pytest.fixture
+async def upstream_client(backend, deploy, connect, wire):
+    """Its upstream's list is past the limit on values, which lists may be."""
+    tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("canned", "whole")]
+    page = json.dumps({"tools": tools, "_meta": {"padding": [0] * MAX_VALUES}})
+
     async def upstream(call):
         request = json.loads(call.body)
         result = {
             "server/discover": '{"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}',
-            "tools/list": '{"tools":[{"name":"canned","inputSchema":{"type":"object"}}]}',
+            "tools/list": page,
         }.get(request["method"], "{}")
         if request["method"] == "tools/call":
-            result = f'{{"content":[],"structuredContent":{REPLIES[request["params"]["arguments"]["reply"]]}}}'
+            result = REPLIES[request["params"]["arguments"]["reply"]]
+            if request["params"]["name"] == "canned":
+                result = f'{{"content":[],"structuredContent":{result}}}'
         return web.json_response(text=f'{{"jsonrpc":"2.0","id":{json.dumps(request["id"])},"result":{result}}}')
 
     backend.handlers["/large/mcp"] = upstream
     site = await deploy(backends={"up": {"kind": "mcp", "url": f"{backend.origin}/large/mcp", "trusted": True}})
-    client = await connect(site, wire)
+    return await connect(site, wire)
+
+
+@on(LATEST)
+async def test_an_upstream_result_of_too_many_blocks_is_refused_by_its_cause(upstream_client):
+    assert (await upstream_client.call("whole", {"reply": "blocks"})).result["content"] == [BLOCK] * 83_000
+    for name in ("more_blocks", "more_blocks_and_data"):
+        assert "more than 250000 JSON values outside" in (await upstream_client.call("whole", {"reply": name})).failure
+
+
+@on(LATEST)
+async def test_an_upstreams_error_keeps_its_text_and_names_what_was_too_large(upstream_client):
+    result = (await upstream_client.call("whole", {"reply": "failed_rows"})).result
+    assert (result["isError"], result["content"][0], "structuredContent" in result) == (True, BLOCK, False)
+    assert "left out" in result["content"][1]["text"]
+
+
+@on(LATEST)
+async def test_an_upstreams_structured_content_of_any_shape_gets_through(upstream_client):
+    client = upstream_client
     assert (await client.call("canned", {"reply": "rows"})).result["structuredContent"] == json.loads(ROWS)
     for name in ("deep", "long", "long_fraction"):
         reply = await client.call("canned", {"reply": name})

@@ -13,7 +13,7 @@ _SERVER = {"capabilities": {"tools": {}}, "serverInfo": {"name": "benchmark", "v
 _RESULTS = {
     "initialize": _SERVER | {"protocolVersion": "2025-11-25"},
     "server/discover": _SERVER | {"supportedVersions": ["2026-07-28"]},
-    "tools/list": {"tools": [{"name": name, "inputSchema": SMALL_SCHEMA} for name in ("echo", "canned")]},
+    "tools/list": {"tools": [{"name": name, "inputSchema": SMALL_SCHEMA} for name in ("echo", "canned", "result")]},
 }
 
 
@@ -29,7 +29,7 @@ class _Request(msgspec.Struct):
 
 
 class Service(Echo):
-    """Echoes, except at `/canned`. At `/mcp` it is an MCP server of either era with the tools `echo` and `canned`."""
+    """Echoes, except at `/canned`. At `/mcp` it is an MCP server of either era with tools that do the same."""
 
     canned: ClassVar[bytes] = b"{}"
 
@@ -50,6 +50,8 @@ class Service(Echo):
         result: Any = _RESULTS.get(request.method, {})
         if request.params.name == "canned":
             result = {"content": [], "structuredContent": msgspec.Raw(self.canned)}
+        elif request.params.name == "result":
+            result = msgspec.Raw(self.canned)
         elif request.params.name:
             given = request.params.arguments
             result = {"content": [{"type": "text", "text": bytes(given).decode()}], "structuredContent": given}

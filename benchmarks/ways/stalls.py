@@ -29,6 +29,8 @@ _SAMPLES = {
     "Tiny numbers": b"1,",
     "Tiny objects": b'{"a":1},',
 }
+_BLOCK = b'{"type":"text","text":"a"},'
+_MOST_BLOCKS = 83_000
 HEADING = f"| 16 MiB | {' | '.join(_SAMPLES)} |\n|---|{'--:|' * len(_SAMPLES)}"
 OTHERS_HEADING = "| Other requests | Longest wait |\n|---|--:|"
 
@@ -110,10 +112,32 @@ def other_cases() -> Iterator[tuple[str, Case]]:
         if name in ("Non-ASCII text", "Tiny objects"):
             part = _document(sample, _ROOM // MAX_BATCH - 100, MAX_VALUES // MAX_BATCH - 10)
             batch = b"[%b]" % b",".join(CALL % (number, b"echo", part) for number in range(MAX_BATCH))
-            yield f"A batch of {MAX_BATCH} calls: {name.lower()}", Case(batch, partial(_all_hold, part), _BatchClient)
+            yield (
+                f"A batch of {MAX_BATCH} calls: {name}",
+                Case(batch, partial(_all_hold, part), _BatchClient),
+            )
     for tool, texts in (("lookahead", ["a" * 30_000]), ("backreference", ["a" * 40 + "!"] * 20)):
         body = CALL % (1, tool.encode(), msgspec.json.encode({"data": texts}))
         yield f"Hostile text for a `pattern` with a {tool}", Case(body, partial(_says, "Invalid arguments: data."))
+    for kind, tool, past in (("a backend", b"canned", _holds_blocks), ("an `mcp` backend", b"modern_result", _refused)):
+        yield f"{_MOST_BLOCKS:,} content blocks from {kind}", _blocks(tool, _MOST_BLOCKS, _has_blocks)
+        yield f"16 MiB of content blocks from {kind}", _blocks(tool, _ROOM // len(_BLOCK), past)
+
+
+def _blocks(tool: bytes, count: int, check: Callable[[int, Any], bool]) -> Case:
+    return Case(CALL % (1, tool, b"{}"), partial(check, count), canned=b'{"content":[%b]}' % (_BLOCK * count)[:-1])
+
+
+def _has_blocks(count: int, reply: Any) -> bool:
+    return len(reply["result"]["content"]) == count
+
+
+def _holds_blocks(count: int, reply: Any) -> bool:
+    return len(reply["result"]["structuredContent"]["content"]) == count
+
+
+def _refused(_: int, reply: Any) -> bool:
+    return _says("JSON values", reply)
 
 
 def _all_hold(document: bytes, replies: Any) -> bool:

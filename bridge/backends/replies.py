@@ -18,7 +18,8 @@ from bridge.backends.reasons import REASON_FIELDS, STACK_FIELDS, Secret, hide, r
 from bridge.config.expressions import Query
 from bridge.protocol.content import MAX_LEVELS, is_portable, is_tool_result, portable
 from bridge.protocol.errors import BackendFailure, ToolFailure
-from bridge.protocol.jsonrpc import JsonObject, with_decimals
+from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, with_decimals
+from bridge.protocol.outline import holds_more_than
 from bridge.protocol.shaping import text_block
 
 # Asked only when there is something to hide them in.
@@ -129,7 +130,7 @@ class Reading(NamedTuple):
             text = decode_exact(document) if document.startswith(b'"') else document.decode()
         if top is None:
             return {"content": [text_block(text)]}
-        if self.knows_tools and "content" in top and is_tool_result(document):
+        if self.knows_tools and "content" in top and not _is_too_much_to_decode(top) and is_tool_result(document):
             return portable(_as_written(top, secrets))
         if self.knows_tools and not self.error_when and top.get("isError") == _TRUE:
             raise self.failure(document, secrets)
@@ -143,6 +144,11 @@ def _is_mostly_text(document: bytes, top: Members) -> bool:
     # Of two members with one name, `top` holds only the last.
     is_whole = len(document) > _LONG and len(document) - sum(map(len, top.values())) < 2 * MAX_LEVELS
     return is_whole and all(len(it) < MAX_LEVELS or memoryview(it)[0] == ord('"') for it in top.values())
+
+
+def _is_too_much_to_decode(top: Members) -> bool:
+    """Such a result is passed on like any other JSON, since building its values would hold up other callers."""
+    return any(holds_more_than(bytes(top[name]), MAX_VALUES) for name in top.keys() & {"content", "_meta"})
 
 
 def _shows_failure(top: Members | None) -> bool:

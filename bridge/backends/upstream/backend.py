@@ -23,6 +23,7 @@ from bridge.protocol.shaping import only
 from bridge.protocol.values import ACKNOWLEDGED, Call
 
 _NO_COMPLETION: JsonObject = {"completion": {"values": []}}
+_MANY_PARTS = 1000
 
 
 class McpBackend(Backend):
@@ -119,8 +120,7 @@ class McpBackend(Backend):
                     raise replies.error_of(error, tool.offer.name, call, self.secrets(call)) from None
         if result.get("resultType") != "input_required" or method == "completion/complete":
             clean = partial(replies.result_of, method, result, tool.offer.name, call, partial(self.secrets, call))
-            is_large = isinstance(result.get("structuredContent"), msgspec.Raw)
-            return await asyncio.to_thread(clean) if is_large else clean()
+            return await asyncio.to_thread(clean) if _is_large(result) else clean()
         state = result.get("requestState")
         abandon = partial(self._legacy.abandon, state, call) if self._legacy and isinstance(state, list) else None
         raise InputRequired(replies.questions_in(result), state, self.settings.input_seconds, abandon)
@@ -156,6 +156,12 @@ class McpBackend(Backend):
         if not isinstance(result.get("requestState"), str | None):
             raise BackendFailure("The MCP server's `requestState` is not a string.")
         return result
+
+
+def _is_large(result: JsonObject) -> bool:
+    return any(
+        isinstance(it, msgspec.Raw) or (isinstance(it, list) and len(it) > _MANY_PARTS) for it in result.values()
+    )
 
 
 def _params(tool: Tool, method: str, arguments: JsonObject, call: Call) -> JsonObject:

@@ -12,12 +12,14 @@ from bridge.protocol import errors
 from bridge.protocol.content import portable
 from bridge.protocol.errors import BackendFailure, BridgeError, ResourceNotFound
 from bridge.protocol.inputs import EVERY_CAPABILITY, MissingCapability, map_strings
-from bridge.protocol.jsonrpc import JsonObject, Notification
-from bridge.protocol.shaping import MAX_COMPLETIONS, only
+from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, Notification
+from bridge.protocol.outline import holds_more_than
+from bridge.protocol.shaping import MAX_COMPLETIONS, only, text_block
 from bridge.protocol.values import Call
 
 URL_ELICITATION_REQUIRED = -32042
 
+_LEFT_OUT = f"The error's structured content was left out: it holds more than {MAX_VALUES} JSON values."
 # The list that a result must have, and the fields that go with it.
 _FORMS = {
     "tools/call": ("content", frozenset({"isError", "structuredContent"})),
@@ -51,7 +53,12 @@ def result_of(
             if block["type"] == "text":
                 block["text"] = _explained(hide(block["text"], secrets()), tool, call)
         if isinstance(structured := cleaned.get("structuredContent"), msgspec.Raw):
-            cleaned["structuredContent"] = msgspec.json.decode(structured)
+            if holds_more_than(bytes(structured), MAX_VALUES):
+                # It would have to be decoded to be searched for secrets.
+                del cleaned["structuredContent"]
+                cleaned["content"].append(text_block(_LEFT_OUT))
+            else:
+                cleaned["structuredContent"] = msgspec.json.decode(structured)
         cleaned |= _hidden(only(cleaned, frozenset({"structuredContent"})), secrets())
     return cleaned
 
