@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ from benchmarks.seed import seed
 from tests.support import provision
 
 TOOLBOX = "@toolbox-sdk/server@1.12.0"
-TYPESCRIPT_SDK = "@modelcontextprotocol/sdk@1.32.3"
+TYPESCRIPT_SDK = ["@modelcontextprotocol/sdk@1.32.3"]
+TYPESCRIPT_SDK_2 = ["@modelcontextprotocol/server@2.6.0", "@modelcontextprotocol/node@2.1.2"]
 FASTMCP = "fastmcp==4.2.12"
 
 _PEERS = Path(__file__).parent / "peers"
@@ -95,10 +97,11 @@ async def _toolbox(site: Site, scenario: Scenario) -> Gateway:
     return Gateway([await site.start(site.gateway_core, binary, "--config", config, "--port", "{port}", *flags)])
 
 
-async def _typescript(site: Site, scenario: Scenario) -> Gateway:
+async def _typescript(name: str, packages: list[str], site: Site, scenario: Scenario) -> Gateway:
     # Node looks for packages beside the script.
-    (site.directory / "node_modules").symlink_to(provision.npm("typescript-proxy", TYPESCRIPT_SDK) / "node_modules")
-    script = shutil.copy(_PEERS / "typescript_proxy.mjs", site.directory)
+    (site.directory / "node_modules").symlink_to(provision.npm(f"{name}-proxy", *packages) / "node_modules")
+    shutil.copy(_PEERS / "typescript_tools.mjs", site.directory)
+    script = shutil.copy(_PEERS / f"{name}_proxy.mjs", site.directory)
     return await _proxy(site, scenario, provision.node(), script)
 
 
@@ -126,6 +129,7 @@ def _write(site: Site, name: str, *documents: object) -> Path:
 CONTENDERS = {
     "bridge": Contender("mcp-bridge", start_bridge),
     "toolbox": Contender("MCP Toolbox 1.12", _toolbox),
-    "typescript": Contender("TypeScript SDK 1.32", _typescript, cannot_serve=(ModernClient,)),
+    "typescript": Contender("TypeScript SDK 1.32", partial(_typescript, "typescript", TYPESCRIPT_SDK), (ModernClient,)),
+    "typescript2": Contender("TypeScript SDK 2.6", partial(_typescript, "typescript2", TYPESCRIPT_SDK_2), (SseClient,)),
     "fastmcp": Contender("FastMCP 4.2", _fastmcp),
 }
