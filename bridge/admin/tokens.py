@@ -8,6 +8,7 @@ from joserfc.errors import JoseError
 from bridge.access.sign_ins import TOKEN_HEADER
 from bridge.access.vault import Vault
 from bridge.protocol.errors import Unauthenticated
+from bridge.protocol.headers import bearer_token
 
 
 class Tokens:
@@ -19,16 +20,13 @@ class Tokens:
 
     def sign_in_id(self, authorization: str) -> str:
         """Read an Authorization header."""
-        scheme, _, token = authorization.partition(" ")
         try:
-            claims = jwt.decode(token.strip(), self._key, [TOKEN_HEADER["alg"]]).claims
+            claims = jwt.decode(bearer_token(authorization), self._key, [TOKEN_HEADER["alg"]]).claims
         except (JoseError, ValueError, TypeError, RecursionError):
-            claims = None
-        if claims is None or scheme.lower() != "bearer":
             raise Unauthenticated(
                 "Send a console token as Authorization: Bearer. POST /admin/api/session gives one. "
                 "API keys do not work here."
-            )
+            ) from None
         if claims["exp"] <= time.time():
             raise Unauthenticated("The console token has expired. Sign in again.")
         return str(claims["sid"])

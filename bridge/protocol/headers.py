@@ -1,4 +1,4 @@
-"""The request headers of 2026-07-28, which repeat parts of the body for proxies to route on."""
+"""MCP's request headers. Those of 2026-07-28 repeat parts of the body, for proxies to route on."""
 
 import base64
 import re
@@ -22,6 +22,12 @@ TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 ParamHeaders: TypeAlias = dict[str, tuple[str, ...]]
 
 _OPEN, _CLOSE = "=?base64?", "?="
+
+
+def bearer_token(authorization: str) -> str:
+    """Empty for an Authorization header of any other scheme."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def check_request(headers: Mapping[str, str], request: Request, version: str) -> None:

@@ -52,10 +52,8 @@ class Intake:
 
     def credentials(self, request: web.BaseRequest, *, opens_stream: bool = False) -> Credentials:
         key = request.headers.get(_API_KEY)
-        if not key:
-            scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-            if scheme.lower() == "bearer" and (key := token.strip()):
-                return Credentials(request.method, self._guard.address(request), key, bearer=True)
+        if not key and (key := headers.bearer_token(request.headers.get(hdrs.AUTHORIZATION, ""))):
+            return Credentials(request.method, self._guard.address(request), key, bearer=True)
         if not key and opens_stream and (key := request.query.get("api_key")):
             return Credentials(request.method, self._guard.address(request), key, in_url=True)
         return Credentials(request.method, self._guard.address(request), key)

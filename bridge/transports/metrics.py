@@ -9,6 +9,7 @@ from aiohttp import hdrs, web
 
 from bridge.core.assembly import Core
 from bridge.protocol.errors import NoSuchRoute, Unauthenticated, Unavailable
+from bridge.protocol.headers import bearer_token
 from bridge.telemetry.metrics import Samples, exposition
 from bridge.telemetry.scoreboard import Scoreboard, WorkerSlot
 from bridge.transports.server import Server
@@ -32,8 +33,8 @@ class Metrics:
         # No address is trusted in its place: behind a proxy on the same host, the whole world comes from loopback.
         if not (settings := self._core.settings.metrics):
             raise NoSuchRoute("Metrics are off. Set `metrics.token` to serve them.")
-        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        if not (scheme.lower() == "bearer" and token.isascii() and hmac.compare_digest(token, settings.token)):
+        token = bearer_token(request.headers.get(hdrs.AUTHORIZATION, ""))
+        if not (token.isascii() and hmac.compare_digest(token, settings.token)):
             raise Unauthenticated("Send `metrics.token` as Authorization: Bearer.")
         # Through the board even for our own, or the next scrape, at another worker, could find a counter lower.
         self._worker_slot.post(self._samples())
