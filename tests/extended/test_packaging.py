@@ -9,10 +9,10 @@ import signal
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from tests.support import provision
 from tests.support.demo import use_demo
 from tests.support.processes import ROOT, Process, free_port
 
@@ -112,8 +112,13 @@ async def test_the_dockerfiles_steps_install_a_bridge_that_passes_its_health_che
         for name in names:
             assert f"!{name}" in allowed
             (shutil.copytree if (clone / name).is_dir() else shutil.copy)(clone / name, source / target)
-    base_path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
-    run("sh", "-c", rooted(image["RUN"][0]), cwd=source, env={**os.environ, "PATH": base_path})
+    (version,) = {re.match(r"python:([\d.]+)-", base)[1] for base in image["FROM"]}
+    (programs := tmp_path / "base").mkdir()
+    (programs / "python").symlink_to(provision.python(version))
+    # The base image has no compiler.
+    in_base_image = {"PATH": f"{programs}{os.pathsep}{os.defpath}", "CC": "false", "CXX": "false"}
+    run("sh", "-c", rooted(image["RUN"][0]), cwd=source, env={**os.environ, **in_base_image})
+    assert run(tmp_path / "opt/bridge/bin/python", "--version").startswith(f"Python {version}.")
     shutil.rmtree(source)
 
     env = dict(pair.split("=") for pair in rooted(image["ENV"][0]).replace("$PATH", os.defpath).split())

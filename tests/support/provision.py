@@ -42,14 +42,24 @@ def node() -> Path:
     found = _find("node")
     if found and int(_run(found, "--version").lstrip("v").split(".")[0]) >= NODE_MAJOR:
         return found
+    return _from_conda_forge("nodejs", str(NODE_MAJOR)) / "node"
+
+
+def python(version: str) -> Path:
+    """Return the path of that Python, such as 3.14: the one on PATH, else conda-forge's."""
+    return _find(f"python{version}") or _from_conda_forge("python", version) / "python"
+
+
+def _from_conda_forge(package: str, version: str) -> Path:
+    """Return the directory of the package's programs."""
 
     def install(directory: Path) -> None:
         micromamba = _find("micromamba")
         if not micromamba:
-            raise ProvisionError(f"Install Node.js {NODE_MAJOR} or later, or micromamba to have it fetched for you.")
-        _run(micromamba, "create", "-y", "-p", directory, "-c", "conda-forge", f"nodejs={NODE_MAJOR}")
+            raise ProvisionError(f"Install {package} {version}, or micromamba to have it fetched for you.")
+        _run(micromamba, "create", "-y", "-p", directory, "-c", "conda-forge", f"{package}={version}")
 
-    return _cached("node", [str(NODE_MAJOR)], install) / "bin" / "node"
+    return _cached(f"conda-{package}", [version], install) / "bin"
 
 
 def npm(name: str, *pinned_packages: str) -> Path:
