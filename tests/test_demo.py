@@ -32,7 +32,10 @@ async def test_all_that_the_demo_prints_works_and_it_leaves_nothing_behind(tmp_p
         async with aiohttp.request("POST", url, headers=headers, data=body) as response:
             assert "Jupiter" in await response.text()
 
-        listed = await run_cli("users", "list", "--json", "-c", (await demo.expect(r" -c (.+)"))[1])
+        audit = shlex.split((await demo.expect(r"on this demo too: (.+)"))[1])
+        async with Process(*audit, env={"PYTHONPATH": str(ROOT), "PATH": ""}) as command:
+            assert await command.wait() == 0, command.output
+        listed = await run_cli("users", "list", "--json", *audit[-2:])
         assert [user["name"] for user in json.loads(listed.stdout)] == ["demo"]
 
         assert await demo.stop(signal.SIGINT) == 0

@@ -1,5 +1,7 @@
 import json
 import secrets
+import shlex
+import sys
 import tempfile
 from pathlib import Path
 
@@ -68,6 +70,8 @@ def _welcome(bridge: Bridge, backend_url: str, path: Path) -> None:
         subscriptions.add(db, _USER, ["*"])
         key = keys.create(db, _USER, allow_in_url=True)["key"]
     server = {"type": "http", "url": f"{bridge.url}/mcp", "headers": {"X-API-Key": key}}
+    # After `make demo`, `mcp-bridge` is not on the PATH.
+    audit = shlex.join([sys.executable, "-m", "bridge", "audit", "-c", str(path)])
     announce(bridge)
     click.echo(
         f"  Sample backend   {backend_url} ({', '.join(bridge.core.catalog.tools)})\n"
@@ -81,6 +85,6 @@ def _welcome(bridge: Bridge, backend_url: str, path: Path) -> None:
         f"    -H 'X-API-Key: {key}' \\\n"
         f"    -d '{json.dumps(_FIRST_CALL, separators=(',', ':'))}'\n\n"
         f"Sign in at {bridge.url}/console/ as {_USER}, with the password {password}\n\n"
-        f"Other commands work on this demo too: mcp-bridge audit -c {path}\n"
+        f"Other commands work on this demo too: {audit}\n"
         "Ctrl-C stops it and removes its files."
     )
