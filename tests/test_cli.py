@@ -155,6 +155,7 @@ async def test_sessions_are_listed_by_a_handle_and_ended(site, account, connect)
     clients = [await connect(site, wire, account) for wire in (SSE, SESSION)]
     mine = [row for row in await site.cli_json("sessions", "list") if row["user"] == account.name]
     assert len(mine) == 2
+    assert all(row["last_seen_at"] >= row["created_at"] for row in mine)
     assert not [client for client in clients if client.session_id[-20:] in str(mine)]
     for row in mine:
         await site.cli("sessions", "end", row["id"])

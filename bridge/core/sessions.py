@@ -159,5 +159,6 @@ def describe(session: Session, user: str) -> JsonObject:
         "client": " ".join(session.client_info.values()),
         "streaming": session.holder is not None,
         "created_at": session.created_at,
-        "last_seen_at": session.last_seen_at,
+        # It is kept to the minute, which may have begun before the session did.
+        "last_seen_at": max(session.last_seen_at, session.created_at),
     }
