@@ -82,6 +82,7 @@ async def test_getting_started_works_from_top_to_bottom(tmp_path, cleanup):
     *one_process, replicas, last = blocks("getting-started.md", "sh")
     refused = f"if {last.splitlines()[-1].replace('8081', '8080')}; then exit 1; fi\n"
     script = moved("".join([SHELL, *one_process, refused, "kill $server; wait $server\n", replicas, last]))
+    script += "mcp-bridge sessions list\n"
     env = {"PYTHONPATH": str(ROOT), "no_proxy": "*"}
     async with Process(
         "bash", "-c", script.replace("PYTHON", shlex.quote(sys.executable)), cwd=tmp_path, env=env
