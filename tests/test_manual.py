@@ -52,7 +52,8 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_changelog_starts_with_this_release_and_its_database_format():
-    newest = prose(ROOT / "CHANGELOG.md").split("\n## ")[1]
+    _, *sections = prose(ROOT / "CHANGELOG.md").split("\n## ")
+    newest = next(section for section in sections if not section.startswith("Unreleased\n"))
     assert newest.startswith(f"{__version__}\n")
     assert f"Database format {FORMAT}." in newest
 
