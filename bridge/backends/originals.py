@@ -14,7 +14,7 @@ from bridge.client.http import HttpReply
 from bridge.client.sse import EVENT_STREAM, EventReader
 from bridge.protocol.content import is_tool_result
 from bridge.protocol.redaction import Redactor
-from bridge.protocol.values import Call
+from bridge.protocol.values import Call, SilentChannel
 
 _PASSED_ON = ("content-type", "content-disposition", "retry-after")
 _IN_THREAD_FROM = 8 * 1024
@@ -106,13 +106,10 @@ class _Cleaning(NamedTuple):
         return redactor.body(text)
 
 
-class PlainChannel:
-    """The channel of a caller who speaks plain HTTP, and so hears nothing before the reply."""
+class PlainChannel(SilentChannel):
+    """The channel of a caller who speaks plain HTTP. It carries the backend's own reply back."""
 
     original: Original | None = None
-
-    async def send(self, message: bytes) -> None:
-        pass
 
 
 def _event(name: str, data: bytes) -> bytes:

@@ -146,6 +146,11 @@ class Channel(Protocol):
     async def send(self, message: bytes) -> None: ...
 
 
+class SilentChannel:
+    async def send(self, message: bytes) -> None:
+        """Its caller hears nothing before the reply."""
+
+
 class Context(msgspec.Struct):
     """What a transport knows about a message beside its text."""
 

@@ -16,7 +16,7 @@ from bridge.backends import base, records
 from bridge.core import tool_review
 from bridge.protocol import jsonrpc, revisions
 from bridge.protocol.errors import BridgeError, Forbidden, Unavailable
-from bridge.protocol.values import Context
+from bridge.protocol.values import Context, SilentChannel
 
 routes = Routes()
 
@@ -86,11 +86,6 @@ class Backends(msgspec.Struct):
     problems: list[str]
 
 
-class _NoChannel:
-    async def send(self, message: bytes) -> None:
-        """The console shows no progress and no log messages."""
-
-
 def _is_open(ctx: AdminContext, tool: base.Tool | None) -> bool:
     return tool is not None and tool.needs.named_by(frozenset(ctx.core.settings.console.open_tools))
 
@@ -149,7 +144,7 @@ async def call(ctx: AdminContext, form: ToolCall) -> Outcome:
     core = ctx.core
     caller = await core.gate.redeem(Ticket(ctx.sign_in_id, None))
     request = jsonrpc.Request(1, "tools/call", {"name": ctx.path["tool"], "arguments": form.arguments})
-    call_context = Context(caller, None, revisions.NEWEST_LEGACY, TRANSPORT, ctx.address, {}, _NoChannel())
+    call_context = Context(caller, None, revisions.NEWEST_LEGACY, TRANSPORT, ctx.address, {}, SilentChannel())
     reply = await core.dispatcher.handle(request, call_context)
     if reply.body is None:
         raise Unavailable("The call was cancelled. Its outcome is unknown.")

@@ -8,7 +8,7 @@ import msgspec
 from bridge.backends.peers import LATE_LOGS, Gone, Peers
 from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import Notification, Request
-from bridge.protocol.values import Call
+from bridge.protocol.values import Call, SilentChannel
 
 _PATIENCE = 1.0
 
@@ -18,7 +18,7 @@ class LastCaller:
         self._peers = peers
         self._tool = tool
         # It outlives the call, so it keeps neither the arguments nor the connection.
-        context = msgspec.structs.replace(call.context, headers={}, channel=self)
+        context = msgspec.structs.replace(call.context, headers={}, channel=SilentChannel())
         self._call = Call(call.id, Request(0, call.request.method, {}), context)
 
     async def hear(self, message: Notification) -> None:
@@ -29,6 +29,3 @@ class LastCaller:
             async with asyncio.timeout(_PATIENCE):
                 if session and session.holder:
                     await self._peers.send(session.holder, LATE_LOGS, order, self._call)
-
-    async def send(self, message: bytes) -> None:
-        """Nothing comes back."""
