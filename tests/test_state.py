@@ -131,6 +131,18 @@ async def test_a_full_mailbox_refuses_a_letter(state):
         await state.post("k", b"x")
 
 
+async def test_a_full_mailbox_has_room_again_as_soon_as_it_is_read(state, monkeypatch):
+    # As for a reader that is quicker than the pause between two tidyings.
+    monkeypatch.setattr("bridge.state.redis._TIDY_EVERY", LONG)
+    await state.open_mailbox("k", LONG)
+    await asyncio.gather(*(state.post("k", b"x") for _ in range(MAILBOX_CAPACITY)))
+    async with aclosing(state.letters("k")) as letters:
+        for _ in range(MAILBOX_CAPACITY):
+            await anext(letters)
+        assert await state.post("k", b"later")
+        assert await anext(letters) == b"later"
+
+
 async def test_a_cancelled_read_leaves_no_reply_for_the_next_caller(state):
     await asyncio.gather(*(state.put(str(n), b"%d" % n, LONG) for n in range(100)))
     reads = [asyncio.ensure_future(state.get(str(n))) for n in range(100)]

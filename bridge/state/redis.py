@@ -155,12 +155,13 @@ class RedisState(State):
 
     async def letters(self, key: str) -> AsyncIterator[bytes]:
         link = self._connections.link()
-        last_id, most, tidy_at = b"0-0", _LETTERS_PER_READ, 0.0
+        last_id, most, tidy_at, untidied = b"0-0", _LETTERS_PER_READ, 0.0, 0
         try:
             while True:
                 commands = [("XREAD", "COUNT", most, "BLOCK", _LISTEN_MS, "STREAMS", key, last_id)]
-                if (now := time.monotonic()) >= tidy_at:
-                    commands, tidy_at = [*_tidying(key, last_id), *commands], now + _TIDY_EVERY
+                # Letters that have been read count against the mailbox's capacity until they are dropped.
+                if (now := time.monotonic()) >= tidy_at or untidied >= _LETTERS_PER_READ:
+                    commands, tidy_at, untidied = [*_tidying(key, last_id), *commands], now + _TIDY_EVERY, 0
                 try:
                     # An idle read still gets a reply each second, so silence means a dead connection.
                     *_, found = await link.exchange(commands, _LISTEN_MS / 1000 + 2)
@@ -171,7 +172,7 @@ class RedisState(State):
                     continue
                 most = min(2 * most, _LETTERS_PER_READ)
                 for letter_id, (_, letter) in found[0][1] if found else ():
-                    last_id = letter_id
+                    last_id, untidied = letter_id, untidied + 1
                     yield letter
         finally:
             await link.drop()
