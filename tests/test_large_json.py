@@ -1,7 +1,9 @@
 """JSON that is large, deep or slow to check: it is refused clearly, or served without holding the event loop."""
 
+import base64
 import json
 import random
+import threading
 
 import pytest
 from aiohttp import web
@@ -10,7 +12,9 @@ from bridge.backends import base
 from bridge.backends.offload import LARGE
 from bridge.protocol import outline
 from bridge.protocol.jsonrpc import MAX_VALUES
-from bridge.protocol.redaction import Redactor
+from bridge.protocol.redaction import MARK, Redactor
+from bridge.protocol.revisions import META_LOG_LEVEL
+from tests.support import scripted
 from tests.support.backend import new_tag
 from tests.support.clients import LATEST, SESSION, on
 from tests.support.deployment import Deployment
@@ -19,6 +23,9 @@ NAMES = {"type": "array", "items": {"type": "string"}}
 WORDS = {"type": "string", "pattern": r"^(?!\.)(?:(?!\.\.)[a-z.])*$"}
 ROWS = json.dumps({"rows": [{"n": 1}] * 300_000, "token": "hidden"})
 BLOCK = {"type": "text", "text": "a"}
+BLOB = base64.b64encode(b'{"token":"hidden"}').decode()
+FILE = {"type": "resource", "resource": {"uri": "x://a", "mimeType": "application/json", "blob": BLOB}}
+INTERNAL = {"type": "text", "text": "db.internal token=hidden"}
 REPLIES = {
     "deep": '{"a":' * 250 + "1" + "}" * 250,
     "long": '{"a":%s}' % ("7" * 5000),
@@ -28,6 +35,10 @@ REPLIES = {
     "blocks": json.dumps({"content": [BLOCK] * 83_000}),
     "more_blocks": json.dumps({"content": [BLOCK] * 84_000}),
     "more_blocks_and_data": json.dumps({"content": [BLOCK] * 84_000, "structuredContent": {}}),
+    "more_blocks_and_tools": json.dumps({"content": [BLOCK] * 84_000, "tools": []}),
+    "more_blocks_and_file": json.dumps({"content": [FILE, *[BLOCK] * 84_000]}),
+    "more_failed_blocks": json.dumps({"isError": True, "content": [INTERNAL, FILE, *[BLOCK] * 84_000]}),
+    "failed_blocks": json.dumps({"isError": True, "content": [INTERNAL] * 4000}),
     "failed_rows": f'{{"isError":true,"content":[{json.dumps(BLOCK)}],"structuredContent":{ROWS}}}',
     "wrong": json.dumps({"rows": [1] * 5000}),
 }
@@ -47,6 +58,8 @@ async def site(tmp_path_factory, backend):
 
     tools = {
         "canned": {},
+        "redacted": {"redact": {"fields": ["token"]}},
+        "judged": {"error_when": "failed", "redact": {"fields": ["token"]}},
         "counted": {"result": "{count: length(rows)}"},
         "promised": {"output_schema": taking(rows={"items": {"type": "object"}}), "redact": {"fields": ["token"]}},
     }
@@ -135,6 +148,78 @@ async def test_a_result_of_too_many_blocks_is_passed_on_whole_as_data(client):
     assert (await client.call("canned", {"reply": "more_blocks"})).text == REPLIES["more_blocks"]
 
 
+@on(LATEST)
+async def test_a_result_of_too_many_blocks_shows_no_more_than_a_smaller_one(client):
+    passed = (await client.call("redacted", {"reply": "more_blocks_and_file"})).data["content"]
+    assert json.loads(base64.b64decode(passed[0]["resource"]["blob"])) == {"token": MARK}
+    assert passed[1:] == [BLOCK] * 84_000
+    for tool in ("redacted", "judged"):
+        failure = (await client.call(tool, {"reply": "more_failed_blocks"})).failure
+        assert f"[hidden] token={MARK}" in failure
+        assert BLOB not in failure
+
+
+@pytest.fixture
+def searched_on_loop(monkeypatch):
+    """The texts that were searched for secrets in the event loop's thread."""
+    texts, search = [], Redactor.text
+
+    def noting(redactor, text):
+        if threading.current_thread() is threading.main_thread():
+            texts.append(text)
+        return search(redactor, text)
+
+    monkeypatch.setattr(Redactor, "text", noting)
+    return texts
+
+
+@on(LATEST)
+async def test_a_failure_of_many_blocks_is_searched_off_the_loop(client, searched_on_loop):
+    result = (await client.call("redacted", {"reply": "failed_blocks"})).result
+    assert [block["text"] for block in result["content"]] == [f"[hidden] token={MARK}"] * 4000
+    assert not searched_on_loop
+
+
+@on(LATEST)
+@pytest.mark.parametrize("size", [20_000, 300_000])
+@pytest.mark.parametrize("way", ["error", "failure", "log", "progress", "question"])
+async def test_a_long_text_from_an_upstream_is_searched_off_the_loop(
+    cleanup, deploy, connect, wire, searched_on_loop, way, size
+):
+    padding = "x" * size
+    text = f"token=hidden {padding}"
+
+    async def tools(*_):
+        return {"tools": [{"name": "tell", "inputSchema": {"type": "object"}}]}
+
+    async def discover(*_):
+        return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+
+    async def tell(request, message):
+        if way == "error":
+            return scripted.error(message["id"], -32603, "Failed.", data=text)
+        if way == "failure":
+            return {"isError": True, "content": [{"type": "text", "text": text}]}
+        if way == "question":
+            params = {"message": text, "requestedSchema": {"type": "object", "properties": {}}}
+            question = {"method": "elicitation/create", "params": params}
+            return {"resultType": "input_required", "inputRequests": {"a": question}}
+        told = {"method": "notifications/message", "params": {"level": "error", "data": text}}
+        if way == "progress":
+            params = {"progressToken": message["id"], "progress": 1, "message": text}
+            told = {"method": "notifications/progress", "params": params}
+        return await scripted.stream(request, *map(scripted.event, [told, scripted.result(message, {"content": []})]))
+
+    upstream = await cleanup.enter_async_context(scripted.Scripted())
+    upstream.script |= {"server/discover": discover, "tools/list": tools, "tools/call": tell}
+    backend = {"kind": "mcp", "url": f"{upstream.origin}/mcp", "trusted": True, "redact": {"fields": ["token"]}}
+    client = await connect(await deploy(backends={"up": backend}), wire, capabilities={"elicitation": {}})
+    reply = await client.call("tell", meta={"progressToken": 1, META_LOG_LEVEL: "info"})
+    assert f"token={MARK}".encode() in reply.body
+    assert b"token=hidden" not in reply.body
+    assert not [it for it in searched_on_loop if padding in it]
+
+
 @pytest.fixture
 async def upstream_client(backend, deploy, connect, wire):
     """Its upstream's list is past the limit on values, which lists may be."""
@@ -161,7 +246,7 @@ async def upstream_client(backend, deploy, connect, wire):
 @on(LATEST)
 async def test_an_upstream_result_of_too_many_blocks_is_refused_by_its_cause(upstream_client):
     assert (await upstream_client.call("whole", {"reply": "blocks"})).result["content"] == [BLOCK] * 83_000
-    for name in ("more_blocks", "more_blocks_and_data"):
+    for name in ("more_blocks", "more_blocks_and_data", "more_blocks_and_tools"):
         assert "more than 250000 JSON values outside" in (await upstream_client.call("whole", {"reply": name})).failure
 
 

@@ -7,11 +7,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from bridge.protocol.errors import ToolFailure
+from bridge.protocol.jsonrpc import encode
+from bridge.protocol.redaction import IN_THREAD_FROM
 
 T = TypeVar("T")
 
 # Past this size, one pass of a decoder over the worst JSON takes a good part of 100 ms.
 LARGE = 2 * 1024 * 1024
+# `re` keeps the GIL too, and takes some 20 ms to search this much for addresses.
+_LONG_SEARCH = 256 * 1024
 _LONGEST_SECONDS = 600
 _PAUSE_SECONDS = 0.002
 
@@ -23,6 +27,13 @@ class NeedsHelper(Exception):
 async def let_others_run() -> None:
     """For between two long steps on LARGE data. A small request needs several turns of the loop, not one."""
     await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def run_search(work: Callable[[], T], searched: object) -> T:
+    """For `work` that looks for secrets in each string of a JSON value. Its size says where that is done."""
+    if (size := len(encode(searched))) < IN_THREAD_FROM:
+        return work()
+    return await (asyncio.to_thread(work) if size < _LONG_SEARCH else run_in_helper(work))
 
 
 async def run_in_helper(work: Callable[[], T]) -> T:

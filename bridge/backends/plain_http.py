@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar, TypeVar
 
 from bridge.backends import streaming
 from bridge.backends.base import Backend, Tool
-from bridge.backends.offload import LARGE, run_in_helper
+from bridge.backends.offload import LARGE, NeedsHelper, run_in_helper
 from bridge.backends.originals import Original, PlainChannel
 from bridge.backends.reasons import Secret
 from bridge.backends.replies import Reading, Secrets, format_of
@@ -60,10 +61,18 @@ class PlainHttpBackend(Backend):
         else:
             content = await reply.read()
         disposition = reply.headers.get("content-disposition", "")
-        if len(content) > (_SMALL if reading.result or reading.error_when else LARGE) and form.is_text:
+        if len(content) > _SMALL and form.is_text:
             success = partial(reading.success, form, content, disposition=disposition)
+            if len(content) <= LARGE and not (reading.result or reading.error_when):
+                with suppress(NeedsHelper):
+                    return success(_too_slow_here)
             return await _off_the_loop(success, content, secrets)
         return reading.success(form, content, secrets, disposition)
+
+
+def _too_slow_here() -> Iterable[Secret]:
+    """A reply that has to be searched for secrets takes far longer than one that is passed on."""
+    raise NeedsHelper
 
 
 async def _off_the_loop(read: Callable[[Secrets], T], content: bytes, secrets: Secrets) -> T:

@@ -18,8 +18,9 @@ from bridge.backends.reasons import REASON_FIELDS, STACK_FIELDS, Secret, hide, r
 from bridge.config.expressions import Query
 from bridge.protocol.content import MAX_LEVELS, is_portable, is_tool_result, portable
 from bridge.protocol.errors import BackendFailure, ToolFailure
-from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, with_decimals
+from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, encode, with_decimals
 from bridge.protocol.outline import holds_more_than
+from bridge.protocol.redaction import Redactor
 from bridge.protocol.shaping import text_block
 
 # Asked only when there is something to hide them in.
@@ -130,8 +131,14 @@ class Reading(NamedTuple):
             text = decode_exact(document) if document.startswith(b'"') else document.decode()
         if top is None:
             return {"content": [text_block(text)]}
-        if self.knows_tools and "content" in top and not _is_too_much_to_decode(top) and is_tool_result(document):
-            return portable(_as_written(top, secrets))
+        if self.knows_tools and "content" in top and is_tool_result(document):
+            if not _is_too_much_to_decode(top):
+                return portable(_as_written(top, secrets))
+            if redactor := next((it for it in secrets() if isinstance(it, Redactor)), None):
+                # Once it is mere data, nothing would look inside its base64 resources.
+                text = (document := encode(redactor.result(_as_written(top, secrets)))).decode()
+            if top.get("isError") == _TRUE:
+                raise self.failure(document, secrets)
         if self.knows_tools and not self.error_when and top.get("isError") == _TRUE:
             raise self.failure(document, secrets)
         if not (_is_mostly_text(document, top) or is_portable(document)):

@@ -10,18 +10,16 @@ from typing import Any
 import msgspec
 
 from bridge.backends.arguments import describe_faults
-from bridge.backends.offload import LARGE, NeedsHelper, run_in_helper
+from bridge.backends.offload import LARGE, NeedsHelper, run_in_helper, run_search
 from bridge.backends.schema import Schema
 from bridge.protocol.content import UNPORTABLE, is_portable
 from bridge.protocol.errors import BridgeError
-from bridge.protocol.inputs import InputRequired
+from bridge.protocol.inputs import InputRequired, redacted_questions
 from bridge.protocol.jsonrpc import JsonObject, encode
-from bridge.protocol.redaction import Redactor
+from bridge.protocol.redaction import IN_THREAD_FROM, Redactor
 from bridge.protocol.shaping import text_block
 from bridge.protocol.values import Call
 
-# Redacting a larger result would hold up other callers.
-_IN_THREAD_FROM = 16 * 1024
 _ROOM_FOR_MARK = 100
 
 
@@ -40,16 +38,19 @@ class ResultRules:
             result = await answer
         except InputRequired as needed:
             if self.redactor:
-                needed.redact(self.redactor)
+                asked = needed.questions
+                needed.questions = await run_search(partial(redacted_questions, asked, self.redactor), asked)
             raise
         except BridgeError as error:
             if self.redactor:
-                self.redactor.error(error)
+                told = [error.message, error.data]
+                error.message, error.data = await run_search(partial(self.redactor.value, told), told)
+                error.args = (error.message,)
             raise
         size, finish = _size(result), partial(self._finish, result)
         if size <= LARGE or not (self.redactor or self.schema):
             with suppress(NeedsHelper):
-                return finish() if size < _IN_THREAD_FROM else await asyncio.to_thread(finish)
+                return finish() if size < IN_THREAD_FROM else await asyncio.to_thread(finish)
         return await run_in_helper(finish)
 
     def _finish(self, result: JsonObject) -> JsonObject:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -144,7 +145,13 @@ class Link(ABC):
     async def receive(self, body: bytes, carrier: Exchange | None = None) -> None:
         """`carrier` is the request whose own stream brought the message."""
         try:
-            payload = jsonrpc.parse(body, jsonrpc.decode_reply)
+            try:
+                payload = jsonrpc.parse(body, jsonrpc.decode_reply)
+            except jsonrpc.BadEnvelope as error:
+                # Only what was asked says that it is a list: any result may have a member called `tools`.
+                if not ((asked := self.pending.get(error.request_id)) and asked.method.endswith("/list")):
+                    raise
+                payload = jsonrpc.parse(body, partial(jsonrpc.decode_reply, is_list=True))
         except BridgeError as error:
             if named := carrier or self.pending.get(getattr(error, "request_id", None)):
                 named.settle(BackendFailure(f"The MCP server's reply cannot be read. {error.message}"))

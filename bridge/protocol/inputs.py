@@ -48,13 +48,16 @@ class InputRequired(BridgeError):
         # Tells the backend that no answer will come.
         self.abandon = abandon
 
-    def redact(self, redactor: Redactor) -> None:
-        """In a schema, a hidden field's name is a question and not a value, so it stays."""
-        for params in (question["params"] for question in self.questions.values()):
-            for name in params.keys() & {"message", "url", "messages", "systemPrompt", "metadata", "_meta"}:
-                params[name] = redactor.value(params[name])
-            for name in params.keys() & {"requestedSchema", "tools"}:
-                params[name] = map_strings(params[name], redactor.text)
+
+def redacted_questions(questions: JsonObject, redactor: Redactor) -> JsonObject:
+    """In a schema, a hidden field's name is a question and not a value, so it stays."""
+    hidden = {key: {**question, "params": dict(question["params"])} for key, question in questions.items()}
+    for params in (question["params"] for question in hidden.values()):
+        for name in params.keys() & {"message", "url", "messages", "systemPrompt", "metadata", "_meta"}:
+            params[name] = redactor.value(params[name])
+        for name in params.keys() & {"requestedSchema", "tools"}:
+            params[name] = map_strings(params[name], redactor.text)
+    return hidden
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

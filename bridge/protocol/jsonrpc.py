@@ -19,7 +19,6 @@ MAX_BATCH = 100
 # Decoding cannot be interrupted, and this many values take some 30 ms.
 MAX_VALUES = 250_000
 _MANY_VALUES = 10_000
-_LISTS = frozenset({"tools", "prompts", "resources", "resourceTemplates"})
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -58,13 +57,15 @@ def decode(body: bytes) -> Any:
     return _within_depth(body, _decode)
 
 
-def decode_reply(body: bytes) -> Any:
+def decode_reply(body: bytes, *, is_list: bool = False) -> Any:
     """Decode JSON from a server. Structured content keeps its digits, and may hold any number of values.
 
     Where that content is large, deep or holds a huge number, it is left as Raw.
+    A list may hold any number too, since a large catalog may come in one page.
     """
+    within = _within_depth if is_list else _within_limits
     if b'"structuredContent"' not in body:
-        return _within_limits(body, _decode)
+        return within(body, _decode)
     if not (holds_more_than(body, _MANY_VALUES) or has_number_of(body, MAX_DIGITS + 1)):
         with suppress(BridgeError):
             return _within_depth(body, with_decimals)
@@ -74,8 +75,8 @@ def decode_reply(body: bytes) -> Any:
         # Raw is not checked for its encoding.
         str(structured := result.pop("structuredContent"), "utf-8")
     except (ValueError, RecursionError, KeyError):
-        return _within_limits(body, with_decimals)
-    value = _within_limits(encode({**message, "result": result}), with_decimals)
+        return within(body, with_decimals)
+    value = within(encode({**message, "result": result}), with_decimals)
     value["result"]["structuredContent"] = structured
     return value
 
@@ -91,20 +92,9 @@ def _id(body: bytes) -> RequestId | None:
 
 
 def _within_limits(reply: bytes, decoder: Callable[[bytes], Any]) -> Any:
-    if holds_more_than(reply, MAX_VALUES) and not _is_list_page(reply):
+    if holds_more_than(reply, MAX_VALUES):
         raise BadEnvelope(f"It holds more than {MAX_VALUES} JSON values outside structuredContent.", _id(reply))
     return _within_depth(reply, decoder)
-
-
-class _Answered(msgspec.Struct):
-    result: dict[str, msgspec.Raw]
-
-
-def _is_list_page(reply: bytes) -> bool:
-    """A large catalog may come in one page."""
-    with suppress(ValueError, RecursionError):
-        return not _LISTS.isdisjoint(msgspec.json.decode(reply, type=_Answered).result)
-    return False
 
 
 def _within_depth(body: bytes, decoder: Callable[[bytes], Any]) -> Any:

@@ -9,11 +9,12 @@ from typing import Any, cast
 
 import msgspec
 
-from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import JsonObject, encode
 from bridge.protocol.named_values import NamedValues, Span
 
 MARK = "[redacted]"
+# Searching more bytes than this would hold up other callers.
+IN_THREAD_FROM = 16 * 1024
 
 # A fraction stays as it was written. Integers of any length are exact anyway.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -101,12 +102,6 @@ class Redactor:
             value = result[field]
             hidden[field] = msgspec.Raw(body(bytes(value))) if isinstance(value, msgspec.Raw) else self.value(value)
         return hidden
-
-    def error(self, error: BridgeError) -> BridgeError:
-        """The one exception: an error is mended in place, so that it can be raised on."""
-        error.message, error.data = self.text(error.message), self.value(error.data)
-        error.args = (error.message,)
-        return error
 
     def text(self, text: str) -> str:
         return self.body(text.encode(errors="replace")).decode(errors="replace")

@@ -117,10 +117,13 @@ class McpBackend(Backend):
                     }
                     result = {"resultType": "input_required", "inputRequests": asked}
                 case _:
-                    raise replies.error_of(error, tool.offer.name, call, self.secrets(call)) from None
+                    raise await replies.error_of(error, tool.offer.name, call, self.secrets(call)) from None
         if result.get("resultType") != "input_required" or method == "completion/complete":
-            clean = partial(replies.result_of, method, result, tool.offer.name, call, partial(self.secrets, call))
-            return await asyncio.to_thread(clean) if _is_large(result) else clean()
+            clean = partial(replies.result_of, method, result)
+            result = await asyncio.to_thread(clean) if _is_large(result) else clean()
+            if result.get("isError"):
+                return await replies.failure_of(result, tool.offer.name, call, self.secrets(call))
+            return result
         state = result.get("requestState")
         abandon = partial(self._legacy.abandon, state, call) if self._legacy and isinstance(state, list) else None
         raise InputRequired(replies.questions_in(result), state, self.settings.input_seconds, abandon)

@@ -1,11 +1,12 @@
 """Make what an upstream says fit to pass on: its results, its errors and its notifications."""
 
 import re
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from bridge.backends.offload import run_search
 from bridge.backends.reasons import Secret, hide, scrub
 from bridge.client.errors import RemoteError
 from bridge.protocol import errors
@@ -30,9 +31,7 @@ _FORMS = {
 _NOT_THE_CALLERS = {errors.HeaderMismatch.code, errors.UnsupportedVersion.code, -32001, -31001, -32600, -32700}
 
 
-def result_of(
-    method: str, result: JsonObject, tool: str, call: Call, secrets: Callable[[], list[Secret]]
-) -> JsonObject:
+def result_of(method: str, result: JsonObject) -> JsonObject:
     """Raises BackendFailure for a result that clients could not read."""
     if method == "completion/complete":
         match result:
@@ -48,19 +47,27 @@ def result_of(
     if isinstance(meta := result.get("_meta"), dict):
         meta = {name: value for name, value in meta.items() if not name.startswith("io.modelcontextprotocol/")}
         cleaned |= {"_meta": meta} if meta else {}
-    if cleaned.get("isError"):
-        for block in cleaned["content"]:
-            if block["type"] == "text":
-                block["text"] = _explained(hide(block["text"], secrets()), tool, call)
-        if isinstance(structured := cleaned.get("structuredContent"), msgspec.Raw):
-            if holds_more_than(bytes(structured), MAX_VALUES):
-                # It would have to be decoded to be searched for secrets.
-                del cleaned["structuredContent"]
-                cleaned["content"].append(text_block(_LEFT_OUT))
-            else:
-                cleaned["structuredContent"] = msgspec.json.decode(structured)
-        cleaned |= _hidden(only(cleaned, frozenset({"structuredContent"})), secrets())
     return cleaned
+
+
+async def failure_of(result: JsonObject, tool: str, call: Call, secrets: list[Secret]) -> JsonObject:
+    """A result with `isError`, as the caller is to get it."""
+    return await run_search(partial(_without_secrets, result, tool, call.capabilities, secrets), result)
+
+
+def _without_secrets(result: JsonObject, tool: str, capabilities: JsonObject, secrets: list[Secret]) -> JsonObject:
+    for block in result["content"]:
+        if block["type"] == "text":
+            block["text"] = _explained(hide(block["text"], secrets), tool, capabilities)
+    if isinstance(structured := result.get("structuredContent"), msgspec.Raw):
+        if holds_more_than(bytes(structured), MAX_VALUES):
+            # It would have to be decoded to be searched for secrets.
+            del result["structuredContent"]
+            result["content"].append(text_block(_LEFT_OUT))
+        else:
+            result["structuredContent"] = msgspec.json.decode(structured)
+    result |= _hidden(only(result, frozenset({"structuredContent"})), secrets)
+    return result
 
 
 def _is_part(field: str, part: Any) -> bool:
@@ -90,9 +97,9 @@ def _without_nulls(part: JsonObject) -> JsonObject:
     }
 
 
-def _explained(text: str, tool: str, call: Call) -> str:
+def _explained(text: str, tool: str, capabilities: JsonObject) -> str:
     """Some servers have a tool only for clients with the capability that it uses. To others it is unknown."""
-    lacks = [name for name in EVERY_CAPABILITY if name not in call.capabilities]
+    lacks = [name for name in EVERY_CAPABILITY if name not in capabilities]
     if not (lacks and re.search(rf"(?i)tool \W?{re.escape(tool)}\W? not found|unknown tool", text[:500])):
         return text
     return f"{text} (The server may offer it only with a capability that this client lacks: {', '.join(lacks)}.)"
@@ -111,11 +118,12 @@ def questions_in(result: JsonObject) -> JsonObject:
     return questions
 
 
-def error_of(error: RemoteError, tool: str, call: Call, secrets: list[Secret]) -> BridgeError:
+async def error_of(error: RemoteError, tool: str, call: Call, secrets: list[Secret]) -> BridgeError:
     """The upstream's protocol error, as the caller is to get it."""
-    message, code = scrub(error.message, secrets), error.code
-    # These addresses are meant for the user.
-    data = error.data if code == URL_ELICITATION_REQUIRED else _hidden(error.data, secrets)
+    message, code, data = scrub(error.message, secrets), error.code, error.data
+    # Its addresses are meant for the user.
+    if code != URL_ELICITATION_REQUIRED:
+        data = await run_search(partial(_hidden, data, secrets), data)
     if code in _NOT_THE_CALLERS or error.http_status in (401, 403):
         return BackendFailure(f"The MCP server refused the bridge's request: {message}")
     match code, data, call.request.method:
@@ -125,7 +133,7 @@ def error_of(error: RemoteError, tool: str, call: Call, secrets: list[Secret]) -
             )
         case (-32002, _, "resources/read") | (errors.InvalidParams.code, {"uri": _}, "resources/read"):
             return ResourceNotFound(call.request.params["uri"])
-    relayed = errors.UpstreamError(_explained(message, tool, call), data)
+    relayed = errors.UpstreamError(_explained(message, tool, call.capabilities), data)
     relayed.code = code
     # 2026-07-28 forbids the codes that it reserves and does not define.
     relayed.modern_code = BridgeError.code if -32099 <= code <= -32000 else None
