@@ -36,6 +36,11 @@ _INSERT = f"INSERT INTO audit ({','.join(COLUMNS)}) {{}} ON CONFLICT DO NOTHING"
 Row = tuple[float, str, str, str, str, str, str, str, float, str]
 
 
+def storable(target: str, longest: int = MAX_TARGET) -> str:
+    """A target is a user's text, of any length and with any character."""
+    return target if len(target) <= longest and target.isprintable() else repr(target[:longest])
+
+
 class AuditLog:
     """Buffers rows and writes them in batches, off the event loop."""
 
@@ -61,10 +66,8 @@ class AuditLog:
     def record(self, call: Call, target: str, outcome: str, seconds: float) -> None:
         context = call.context
         caller = context.caller
-        if len(target) > MAX_TARGET or not target.isprintable():
-            target = repr(target[:MAX_TARGET])
         who = caller.user, caller.key_prefix, context.address, context.transport
-        self._rows.append((time.time(), *who, call.request.method, target, outcome, seconds * 1000, call.id))
+        self._rows.append((time.time(), *who, call.request.method, storable(target), outcome, seconds * 1000, call.id))
         if len(self._rows) == _FLUSH_AT:
             self._due.set()
 

@@ -82,8 +82,7 @@ class AdminContext:
         return await self.services.queries.run(run)
 
     def record(self, db: Connection, target: str, outcome: str = "ok") -> None:
-        if len(target) > MAX_TARGET or not target.isprintable():
-            target = repr(target[:MAX_TARGET])
+        target = audit.storable(target, MAX_TARGET)
         who = self.user["name"], sign_ins.KEY_PREFIX, self.address, TRANSPORT
         took = (time.perf_counter() - self.began) * 1000
         audit.insert(db, [(time.time(), *who, self.action, target, outcome, took, secrets.token_hex(8))])
