@@ -37,6 +37,9 @@ def main() -> int:
     finally:
         if options.json:
             options.json.write_bytes(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+    timed = [(row, entry) for row in run.rows if row.metric != "stream_kb" for entry in row.measured()]
+    if capped := [f"{entry.label} in {row.name}" for row, entry in timed if entry.limit() == "LOAD"]:
+        sys.exit(f"The load generator was the limit, so these figures are too low: {', '.join(capped)}.")
     return int(any(entry.error for row in run.rows for entry in row.entries))
 
 

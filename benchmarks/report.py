@@ -2,8 +2,6 @@
 
 from benchmarks.results import UNITS, Entry, RowResult, Run
 
-_SATURATED = 0.9
-
 
 def heading(run: Run) -> str:
     return (
@@ -33,10 +31,8 @@ def _cells(row: RowResult, entry: Entry) -> dict[str, str]:
     cells = {unit: figure(row, entry, measure) for measure, unit in UNITS.items() if measure in entry.samples[0]}
     if "rate" in entry.samples[0]:
         rates = [sample["rate"] for sample in entry.samples]
-        gateway, load = entry.median("gateway_busy"), entry.median("load_busy")
         cells["spread"] = f"{(max(rates) - min(rates)) / entry.median('rate'):.0%}"
-        cells["gateway core"] = f"{gateway:.0%}"
-        cells["load core"] = f"{load:.0%}"
-        # With neither core full, the gateway was waiting for something, or another program had the cores.
-        cells["limit"] = "neither" if max(gateway, load) < _SATURATED else "gateway" if gateway >= load else "LOAD"
+        cells["gateway core"] = f"{entry.median('gateway_busy'):.0%}"
+        cells["load core"] = f"{entry.median('load_busy'):.0%}"
+        cells["limit"] = entry.limit()
     return cells

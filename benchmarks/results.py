@@ -8,6 +8,7 @@ from benchmarks.rows import Metric
 
 Sample = dict[str, float]
 
+_SATURATED = 0.9
 UNITS = {"rate": "calls/s", "p99_ms": "p99 ms", "cpu_us": "CPU µs/call", "stream_kb": "KB/stream"}
 
 
@@ -22,6 +23,11 @@ class Entry(msgspec.Struct):
 
     def median(self, measure: str) -> float:
         return statistics.median(sample[measure] for sample in self.samples)
+
+    def limit(self) -> str:
+        """The core that was full. If neither was, the gateway was waiting, or another program had the cores."""
+        gateway, load = self.median("gateway_busy"), self.median("load_busy")
+        return "neither" if max(gateway, load) < _SATURATED else "gateway" if gateway >= load else "LOAD"
 
 
 class RowResult(msgspec.Struct):
