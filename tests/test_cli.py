@@ -80,6 +80,19 @@ async def test_a_key_is_shown_once_and_a_leaked_one_is_revoked_from_stdin(offlin
     assert key not in f"{listed}{revoked.output}{table.output}"
 
 
+async def test_access_is_taken_away_without_a_backends_secret(offline, tmp_path):
+    created = await offline.cli_json("keys", "create", "ada")
+    await offline.cli("subscriptions", "add", "ada", "echo")
+    shop = {"kind": "tools-run", "url": "http://127.0.0.1:9", "headers": {"X-API-Key": "${UNSET_SHOP_KEY}"}}
+    offline.configure(backends={"shop": shop})
+    assert "UNSET_SHOP_KEY is not set" in (await offline.cli("tools", "list", status=1)).output
+    await offline.cli("keys", "revoke", created["id"])
+    await offline.cli("subscriptions", "remove", "ada", "echo")
+    await offline.cli("users", "disable", "ada")
+    await offline.cli("db", "backup", str(tmp_path / "backup.db"))
+    assert [key["status"] for key in await offline.cli_json("keys", "list")] == ["revoked"]
+
+
 async def test_subscriptions_are_added_once_and_removed(offline):
     await offline.cli("subscriptions", "add", "ada", "echo", "center/*")
     await offline.cli("subscriptions", "add", "ada", "echo", "*")

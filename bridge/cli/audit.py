@@ -3,7 +3,7 @@ from collections import deque
 import click
 
 from bridge.access.audit_search import search
-from bridge.cli.options import Moment, open_database, settings_option
+from bridge.cli.options import Moment, open_database, store_option
 from bridge.cli.output import dated, print_json, print_rows
 from bridge.config import Settings
 
@@ -15,7 +15,7 @@ _TABLE_ROWS = 1000
 @click.option("--key", help="A key's id or prefix.")
 @click.option("--tool", help="A tool's name.")
 @click.option("--since", type=Moment(future=False), help="A span such as 12h, or a date.")
-@settings_option
+@store_option
 @click.option("--json", "as_json", is_flag=True, help="Print every match, one object a line.")
 def audit(
     user: str | None, key: str | None, tool: str | None, since: float | None, settings: Settings, as_json: bool

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from bridge.access import restoring, users
-from bridge.cli.options import open_database, settings_option
+from bridge.cli.options import open_database, store_option
 from bridge.cli.sessions import with_sessions
 from bridge.cli.tuning import run
 from bridge.config import Settings
@@ -23,7 +23,7 @@ def db() -> None:
 @db.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-@settings_option
+@store_option
 def backup(file: Path, force: bool, settings: Settings) -> None:
     """Write the whole database to FILE, as it is at one moment. The bridge may go on serving."""
     if file.exists() and not force:
@@ -36,7 +36,7 @@ def backup(file: Path, force: bool, settings: Settings) -> None:
 @db.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@settings_option
+@store_option
 def restore(file: Path, yes: bool, settings: Settings) -> None:
     """Go back to the backup in FILE, and end all sessions. Revoked keys, disabled users and audit rows stay so."""
     with transfer.opened_backup(file) as source:
@@ -58,14 +58,15 @@ def restore(file: Path, yes: bool, settings: Settings) -> None:
         else:
             held_back = restoring.restore_access(source, database)
         restoring.restore_history(source, database)
-    click.echo(f"Restored {database.description} from {file}. All sessions have ended.")
+    sessions = "All sessions" if settings.redis else "No `redis` is set. Sessions in a bridge's memory"
+    click.echo(f"Restored {database.description} from {file}. {sessions} have ended.")
     for name in held_back:
         click.echo(printable(f"The user {name} stays disabled, or no administrator, unlike in the backup."), err=True)
 
 
 @db.command()
 @click.argument("url")
-@settings_option
+@store_option
 def copy(url: str, settings: Settings) -> None:
     """Copy everything to the empty database at URL. Stop the bridge first: later changes are not copied."""
     with closing(Database(settings.database)) as source, closing(Database(url)) as target:

@@ -1,7 +1,7 @@
 import click
 
 from bridge.access import groups as stored_groups
-from bridge.cli.options import json_option, open_database, settings_option
+from bridge.cli.options import json_option, open_database, store_option
 from bridge.cli.output import print_rows
 from bridge.config import Settings
 
@@ -15,7 +15,7 @@ def groups() -> None:
 
 @groups.command()
 @click.argument("name")
-@settings_option
+@store_option
 def add(name: str, settings: Settings) -> None:
     """Add a group, which has no members and no tools yet."""
     with open_database(settings).change() as db:
@@ -25,7 +25,7 @@ def add(name: str, settings: Settings) -> None:
 
 @groups.command()
 @click.argument("name")
-@settings_option
+@store_option
 def remove(name: str, settings: Settings) -> None:
     """Remove a group, with its subscriptions and permissions."""
     with open_database(settings).change() as db:
@@ -34,7 +34,7 @@ def remove(name: str, settings: Settings) -> None:
 
 
 @groups.command("list")
-@settings_option
+@store_option
 @json_option
 def list_(settings: Settings, as_json: bool) -> None:
     """List groups and their members."""
@@ -45,7 +45,7 @@ def list_(settings: Settings, as_json: bool) -> None:
 @groups.command()
 @click.argument("name")
 @_members
-@settings_option
+@store_option
 def join(name: str, members: tuple[str, ...], settings: Settings) -> None:
     """Put users in a group."""
     with open_database(settings).change() as db:
@@ -56,7 +56,7 @@ def join(name: str, members: tuple[str, ...], settings: Settings) -> None:
 @groups.command()
 @click.argument("name")
 @_members
-@settings_option
+@store_option
 def leave(name: str, members: tuple[str, ...], settings: Settings) -> None:
     """Take users out of a group."""
     with open_database(settings).change() as db:

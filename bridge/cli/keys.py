@@ -5,7 +5,7 @@ import click
 
 from bridge.access import key_import, key_rows
 from bridge.access import keys as stored_keys
-from bridge.cli.options import Moment, json_option, open_database, settings_option
+from bridge.cli.options import Moment, json_option, open_database, settings_option, store_option
 from bridge.cli.output import dated, print_json, print_rows
 from bridge.cli.patterns import force_option, refuse_unmatched
 from bridge.config import Settings
@@ -60,7 +60,7 @@ def create(
 
 @keys.command("list")
 @click.argument("user", required=False)
-@settings_option
+@store_option
 @json_option
 def list_(user: str | None, settings: Settings, as_json: bool) -> None:
     """List keys, with their last use to the minute."""
@@ -70,7 +70,7 @@ def list_(user: str | None, settings: Settings, as_json: bool) -> None:
 
 @keys.command()
 @click.argument("reference", metavar="ID")
-@settings_option
+@store_option
 @json_option
 def revoke(reference: str, settings: Settings, as_json: bool) -> None:
     """Revoke a key by its id or prefix. With -, read the key itself from standard input."""
@@ -90,7 +90,7 @@ def revoke(reference: str, settings: Settings, as_json: bool) -> None:
 @click.option("--reactivate", is_flag=True, help="Let keys that are revoked here, and active in the file, work again.")
 @click.option("--ignore", metavar="COLUMN", multiple=True, help="Pass over this column.")
 @click.option("--encoding", default="utf-8", help="Such as gbk, cp1252 or utf-16. Default: utf-8.")
-@settings_option
+@store_option
 @json_option
 def import_(
     file: BinaryIO,

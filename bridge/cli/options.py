@@ -36,6 +36,11 @@ def settings_option(command: Callable[..., None]) -> Callable[..., None]:
     return path_option(name="settings", callback=lambda _ctx, _param, path: config.load(path))(command)
 
 
+def store_option(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that needs no backend: revoking a key must not wait for a backend's secret."""
+    return path_option(name="settings", callback=lambda _ctx, _param, path: config.load(path, backends=False))(command)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 group_option = click.option("--group", is_flag=True, help="The name is a group's, and not a user's.")
 

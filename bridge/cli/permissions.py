@@ -1,7 +1,7 @@
 import click
 
 from bridge.access import permissions as stored_permissions
-from bridge.cli.options import group_option, json_option, open_database, settings_option
+from bridge.cli.options import group_option, json_option, open_database, settings_option, store_option
 from bridge.cli.output import print_rows
 from bridge.config import Settings
 
@@ -34,7 +34,7 @@ def grant(user: str, names: tuple[str, ...], group: bool, settings: Settings) ->
 @click.argument("user")
 @_names
 @group_option
-@settings_option
+@store_option
 def revoke(user: str, names: tuple[str, ...], group: bool, settings: Settings) -> None:
     """Take permissions away."""
     with open_database(settings).change() as db:
@@ -48,7 +48,7 @@ def revoke(user: str, names: tuple[str, ...], group: bool, settings: Settings) -
 @permissions.command("list")
 @click.argument("user", required=False)
 @group_option
-@settings_option
+@store_option
 @json_option
 def list_(user: str | None, group: bool, settings: Settings, as_json: bool) -> None:
     """List permissions. A user's include those of their groups."""

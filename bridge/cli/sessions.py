@@ -4,7 +4,7 @@ from typing import TypeVar
 import click
 
 from bridge.access import users
-from bridge.cli.options import json_option, open_database, settings_option
+from bridge.cli.options import json_option, open_database, store_option
 from bridge.cli.output import print_rows
 from bridge.cli.tuning import run
 from bridge.config import Settings
@@ -33,7 +33,7 @@ def sessions() -> None:
 
 
 @sessions.command("list")
-@settings_option
+@store_option
 @json_option
 def list_(settings: Settings, as_json: bool) -> None:
     """List sessions, each by a handle that opens nothing."""
@@ -45,7 +45,7 @@ def list_(settings: Settings, as_json: bool) -> None:
 
 @sessions.command()
 @click.argument("handle", metavar="ID")
-@settings_option
+@store_option
 def end(handle: str, settings: Settings) -> None:
     """End a session: stop its calls and close its streams."""
     run(with_sessions(settings, lambda store: store.end_by_handle(handle)))

@@ -1,7 +1,7 @@
 import click
 
 from bridge.access import subscriptions as stored_subscriptions
-from bridge.cli.options import Moment, group_option, json_option, open_database, settings_option
+from bridge.cli.options import Moment, group_option, json_option, open_database, settings_option, store_option
 from bridge.cli.output import print_rows
 from bridge.cli.patterns import force_option, refuse_unmatched
 from bridge.config import Settings
@@ -37,7 +37,7 @@ def add(
 @click.argument("user")
 @_patterns
 @group_option
-@settings_option
+@store_option
 def remove(user: str, patterns: tuple[str, ...], group: bool, settings: Settings) -> None:
     """Remove patterns, written as they were added."""
     with open_database(settings).change() as db:
@@ -52,7 +52,7 @@ def remove(user: str, patterns: tuple[str, ...], group: bool, settings: Settings
 @subscriptions.command("list")
 @click.argument("user", required=False)
 @group_option
-@settings_option
+@store_option
 @json_option
 def list_(user: str | None, group: bool, settings: Settings, as_json: bool) -> None:
     """List subscriptions. A user's include those of their groups."""

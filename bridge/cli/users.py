@@ -4,7 +4,7 @@ import click
 
 from bridge.access import identities, passwords
 from bridge.access import users as stored_users
-from bridge.cli.options import json_option, open_database, settings_option
+from bridge.cli.options import json_option, open_database, store_option
 from bridge.cli.output import dated, print_json, print_rows
 from bridge.config import Settings
 
@@ -17,7 +17,7 @@ def users() -> None:
 @users.command()
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="Let them manage everything in the console.")
-@settings_option
+@store_option
 @json_option
 def add(name: str, admin: bool, settings: Settings, as_json: bool) -> None:
     """Add a user, who has no keys and no tools yet."""
@@ -32,7 +32,7 @@ def add(name: str, admin: bool, settings: Settings, as_json: bool) -> None:
 
 
 @users.command("list")
-@settings_option
+@store_option
 @json_option
 def list_(settings: Settings, as_json: bool) -> None:
     """List users."""
@@ -42,7 +42,7 @@ def list_(settings: Settings, as_json: bool) -> None:
 
 @users.command()
 @click.argument("name")
-@settings_option
+@store_option
 def disable(name: str, settings: Settings) -> None:
     """Stop all of a user's keys at once."""
     with open_database(settings).change() as db:
@@ -52,7 +52,7 @@ def disable(name: str, settings: Settings) -> None:
 
 @users.command()
 @click.argument("name")
-@settings_option
+@store_option
 def enable(name: str, settings: Settings) -> None:
     """Let a disabled user's keys work again."""
     with open_database(settings).change() as db:
@@ -63,7 +63,7 @@ def enable(name: str, settings: Settings) -> None:
 @users.command()
 @click.argument("name")
 @click.option("--remove", is_flag=True, help="Leave them with no password.")
-@settings_option
+@store_option
 def password(name: str, remove: bool, settings: Settings) -> None:
     """Set a user's console password, and sign them out. It is asked for, or read from standard input."""
     database = open_database(settings)
@@ -83,7 +83,7 @@ def _read_password() -> str:
 
 @users.command()
 @click.argument("name")
-@settings_option
+@store_option
 def promote(name: str, settings: Settings) -> None:
     """Let a user manage everything in the console."""
     with open_database(settings).change() as db:
@@ -93,7 +93,7 @@ def promote(name: str, settings: Settings) -> None:
 
 @users.command()
 @click.argument("name")
-@settings_option
+@store_option
 def demote(name: str, settings: Settings) -> None:
     """Make an admin an ordinary user, at once."""
     with open_database(settings).change() as db:
@@ -104,7 +104,7 @@ def demote(name: str, settings: Settings) -> None:
 @users.command("set")
 @click.argument("name")
 @click.argument("pairs", metavar="KEY=VALUE...", nargs=-1, required=True)
-@settings_option
+@store_option
 def set_(name: str, pairs: tuple[str, ...], settings: Settings) -> None:
     """Give a user attributes, such as a tenant. KEY= removes one."""
     changes = {}
@@ -121,7 +121,7 @@ def set_(name: str, pairs: tuple[str, ...], settings: Settings) -> None:
 @click.argument("name")
 @click.argument("issuer")
 @click.argument("subject", metavar="SUB")
-@settings_option
+@store_option
 def link(name: str, issuer: str, subject: str, settings: Settings) -> None:
     """Let an outside identity act as this user.
 
@@ -138,7 +138,7 @@ def link(name: str, issuer: str, subject: str, settings: Settings) -> None:
 @click.argument("name")
 @click.argument("issuer")
 @click.argument("subject", metavar="SUB")
-@settings_option
+@store_option
 def unlink(name: str, issuer: str, subject: str, settings: Settings) -> None:
     """Part an outside identity from this user."""
     with open_database(settings).change() as db:
@@ -148,7 +148,7 @@ def unlink(name: str, issuer: str, subject: str, settings: Settings) -> None:
 
 @users.command()
 @click.argument("name", required=False)
-@settings_option
+@store_option
 @json_option
 def links(name: str | None, settings: Settings, as_json: bool) -> None:
     """List the outside identities of users."""

@@ -21,18 +21,19 @@ _STRUCTURED = {
 }
 
 
-def load(path: Path, stamps: Stamps | None = None, *, serving: bool = False) -> Settings:
+def load(path: Path, stamps: Stamps | None = None, *, serving: bool = False, backends: bool = True) -> Settings:
     """Raises OperatorError with the file's name, each wrong setting's path and the cause.
 
     Each file that is read is noted in `stamps`, even if the loading then fails. A process that is `serving` refuses
-    an empty file, which is more likely a failed save than a wish to serve nothing.
+    an empty file, which is more likely a failed save than a wish to serve nothing. Without `backends`, that
+    section is left unread.
     """
     stamps = {} if stamps is None else stamps
     with noting(stamps):
-        return _load(path, serving).read_from(path, stamps)
+        return _load(path, serving, backends).read_from(path, stamps)
 
 
-def _load(path: Path, serving: bool) -> Settings:
+def _load(path: Path, serving: bool, backends: bool) -> Settings:
     folder = path.absolute().parent
     try:
         written = parse_settings(read_noted(path), serving=serving) or {}
@@ -40,6 +41,8 @@ def _load(path: Path, serving: bool) -> Settings:
             raise ValueError("the file is empty")
         if not isinstance(written, dict):
             raise ValueError("expected settings such as `name: value` at the top level")
+        if not backends:
+            written.pop("backends", None)
         values = _expanded(written, (), folder) | _from_environment()
         settings = Settings.model_validate(values, context={"folder": folder})
     except OSError as error:
