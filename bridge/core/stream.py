@@ -1,13 +1,16 @@
 """One ordered flow of messages to a client. It may outlive the connection that carries it."""
 
 import secrets
-from collections.abc import Awaitable
+from collections import deque
+from collections.abc import Awaitable, MutableSequence
 from enum import StrEnum
 from typing import Protocol
 
 from bridge.protocol.values import Caller, Session
 
 MAX_REPLAY_MESSAGES = 2000
+# A list is slow to drop from, and even an empty deque is a twentieth of an idle stream's memory.
+_DEQUE_FROM = 32
 
 
 class Kind(StrEnum):
@@ -70,8 +73,7 @@ class Stream:
         self.sink: Sink | None = None
         # The number of the newest message, and the messages up to it that a client may have missed.
         self.sequence = 0
-        # Not a deque: an empty one is a twentieth of an idle stream's memory.
-        self.replay: list[bytes] = []
+        self.replay: MutableSequence[bytes] = []
         self.replay_bytes = 0
         self.finished = False
         # Accepted messages whose replies this process owes the stream.
@@ -121,6 +123,8 @@ class Stream:
                 sink.close()
 
     def _remember(self, message: bytes) -> None:
+        if len(self.replay) == _DEQUE_FROM:
+            self.replay = deque(self.replay)
         holder, replay = self._holder, self.replay
         replay.append(message)
         self.replay_bytes += len(message)
@@ -128,11 +132,12 @@ class Stream:
         while len(replay) > 1 and (
             len(replay) > MAX_REPLAY_MESSAGES or self.replay_bytes > holder.replay_limit or holder.replay_room < 0
         ):
-            size = len(replay.pop(0))
+            size = len(replay[0])
+            del replay[0]
             self.replay_bytes -= size
             holder.replay_room += size
 
     def clear_replay(self) -> None:
         self._holder.replay_room += self.replay_bytes
         self.replay_bytes = 0
-        self.replay.clear()
+        self.replay = []
