@@ -61,8 +61,8 @@ async def start_bridge(site: Site, scenario: Scenario, **changed: Any) -> Gatewa
     settings = {
         "redis": f"redis://127.0.0.1:{redis.port}/0",
         "database": database,
-        # Counted on every call, and never reached.
-        "limits": {"calls_per_minute": 100_000_000},
+        # Above what one client can make. A far higher limit would be reserved in larger, cheaper steps.
+        "limits": {"calls_per_minute": 100_000},
         "backends": {"echo": {"kind": "tools-run", "url": f"{site.backend_url}/tools/run", "tools": catalog}},
     }
     config = _write(site, "bridge.yaml", settings | changed)

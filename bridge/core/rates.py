@@ -12,10 +12,9 @@ from bridge.state import State
 
 WINDOW = 60
 
-# A reservation is this share of what the process has used in the window or, if that is more, a few calls that are a
-# negligible share of the limit.
+# A reservation is this share of what the process has used in the window or, if that is more, a negligible share of
+# the limit.
 _SHARE = 1 / 32
-_FEW = 6
 _NEGLIGIBLE = 1 / 1000
 
 
@@ -48,7 +47,7 @@ class Rates:
         allowance = self._allowances.get(name)
         if allowance is None or 0 < allowance.ends_at <= now:
             allowance = self._allowances[name] = _Allowance()
-        wanted = 1 if allowance.reserving else 1 + int(max(allowance.used * _SHARE, min(_FEW, limit * _NEGLIGIBLE)))
+        wanted = 1 if allowance.reserving else 1 + int(max(allowance.used * _SHARE, limit * _NEGLIGIBLE))
         allowance.reserving = True
         try:
             total, left = await self._state.count(f"mcp:rate:{name}", wanted, WINDOW)
