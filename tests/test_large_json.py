@@ -26,6 +26,7 @@ BLOCK = {"type": "text", "text": "a"}
 BLOB = base64.b64encode(b'{"token":"hidden"}').decode()
 FILE = {"type": "resource", "resource": {"uri": "x://a", "mimeType": "application/json", "blob": BLOB}}
 INTERNAL = {"type": "text", "text": "db.internal token=hidden"}
+STRANGERS = ",".join(f'"x{n}":0' for n in range(MAX_VALUES))
 REPLIES = {
     "deep": '{"a":' * 250 + "1" + "}" * 250,
     "long": '{"a":%s}' % ("7" * 5000),
@@ -38,6 +39,7 @@ REPLIES = {
     "more_blocks_and_tools": json.dumps({"content": [BLOCK] * 84_000, "tools": []}),
     "more_blocks_and_file": json.dumps({"content": [FILE, *[BLOCK] * 84_000]}),
     "more_failed_blocks": json.dumps({"isError": True, "content": [INTERNAL, FILE, *[BLOCK] * 84_000]}),
+    "rows_and_strangers": f'{{"content":[],"_meta":{{"a":1.10}},"structuredContent":{ROWS},{STRANGERS}}}',
     "failed_blocks": json.dumps({"isError": True, "content": [INTERNAL] * 4000}),
     "failed_rows": f'{{"isError":true,"content":[{json.dumps(BLOCK)}],"structuredContent":{ROWS}}}',
     "wrong": json.dumps({"rows": [1] * 5000}),
@@ -248,6 +250,13 @@ async def test_an_upstream_result_of_too_many_blocks_is_refused_by_its_cause(ups
     assert (await upstream_client.call("whole", {"reply": "blocks"})).result["content"] == [BLOCK] * 83_000
     for name in ("more_blocks", "more_blocks_and_data", "more_blocks_and_tools"):
         assert "more than 250000 JSON values outside" in (await upstream_client.call("whole", {"reply": name})).failure
+
+
+@on(LATEST)
+async def test_members_that_mcp_does_not_define_are_skipped_beside_large_structured_content(upstream_client):
+    result = (await upstream_client.call("whole", {"reply": "rows_and_strangers"})).result
+    assert (result["structuredContent"], result["_meta"]["a"]) == (json.loads(ROWS), 1.1)
+    assert "x1" not in result
 
 
 @on(LATEST)

@@ -30,6 +30,7 @@ _SAMPLES = {
     "Tiny objects": b'{"a":1},',
 }
 _BLOCK = b'{"type":"text","text":"a"},'
+_EMPTY = b'"content":[{"type":"text","text":"{}"}],"structuredContent":{}'
 _MOST_BLOCKS = 83_000
 HEADING = f"| 16 MiB | {' | '.join(_SAMPLES)} |\n|---|{'--:|' * len(_SAMPLES)}"
 OTHERS_HEADING = "| Other requests | Longest wait |\n|---|--:|"
@@ -122,6 +123,9 @@ def other_cases() -> Iterator[tuple[str, Case]]:
     for kind, tool, past in (("a backend", b"canned", _holds_blocks), ("an `mcp` backend", b"modern_result", _refused)):
         yield f"{_MOST_BLOCKS:,} content blocks from {kind}", _blocks(tool, _MOST_BLOCKS, _has_blocks)
         yield f"16 MiB of content blocks from {kind}", _blocks(tool, _ROOM // len(_BLOCK), past)
+    members = b"".join(b'"%x":0,' % number for number in range(_ROOM // 11))
+    crowded = Case(CALL % (1, b"modern_result", b"{}"), partial(_holds, b"{}"), canned=b"{%b%b}" % (members, _EMPTY))
+    yield "16 MiB of unknown members from an `mcp` backend", crowded
 
 
 def _blocks(tool: bytes, count: int, check: Callable[[int, Any], bool]) -> Case:

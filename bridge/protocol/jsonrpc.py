@@ -43,10 +43,29 @@ class Response(msgspec.Struct, frozen=True):
 Message: TypeAlias = Request | Notification | Response
 Payload: TypeAlias = Message | list[Message]
 
+_ABSENT = msgspec.Raw()
+
+
+class _StructuredResult(msgspec.Struct, omit_defaults=True):
+    """Members that MCP does not define are skipped, since there may be millions."""
+
+    structuredContent: msgspec.Raw
+    content: msgspec.Raw = _ABSENT
+    isError: msgspec.Raw = _ABSENT
+    resultType: msgspec.Raw = _ABSENT
+    _meta: msgspec.Raw = _ABSENT
+
+
+class _StructuredReply(msgspec.Struct, omit_defaults=True):
+    result: _StructuredResult
+    jsonrpc: msgspec.Raw = _ABSENT
+    id: msgspec.Raw = _ABSENT
+
+
 encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder().decode
 with_decimals = msgspec.json.Decoder(float_hook=Decimal).decode
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_with_structured = msgspec.json.Decoder(_StructuredReply).decode
 _TOO_DEEP = f"The message is nested more than {MAX_DEPTH} levels deep."
 
 
@@ -70,13 +89,13 @@ def decode_reply(body: bytes, *, is_list: bool = False) -> Any:
         with suppress(BridgeError):
             return _within_depth(body, with_decimals)
     try:
-        message = _members(body)
-        result = _members(message["result"])
+        message = _with_structured(body)
         # Raw is not checked for its encoding.
-        str(structured := result.pop("structuredContent"), "utf-8")
-    except (ValueError, RecursionError, KeyError):
+        str(structured := message.result.structuredContent, "utf-8")
+    except (ValueError, RecursionError):
         return within(body, with_decimals)
-    value = within(encode({**message, "result": result}), with_decimals)
+    message.result.structuredContent = msgspec.Raw(b"null")
+    value = within(encode(message), with_decimals)
     value["result"]["structuredContent"] = structured
     return value
 
