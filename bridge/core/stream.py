@@ -123,7 +123,7 @@ class Stream:
                 sink.close()
 
     def _remember(self, message: bytes) -> None:
-        if len(self.replay) == _DEQUE_FROM:
+        if len(self.replay) == _DEQUE_FROM and isinstance(self.replay, list):
             self.replay = deque(self.replay)
         holder, replay = self._holder, self.replay
         replay.append(message)
