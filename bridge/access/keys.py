@@ -5,8 +5,9 @@ import re
 import secrets
 import time
 from collections.abc import Iterable
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from bridge.access import subscriptions, users
 from bridge.database import tables
@@ -78,11 +79,11 @@ def revoke(db: Connection, reference: str) -> JsonObject:
 
 def _where(db: Connection, *conditions: ColumnElement[bool]) -> list[JsonObject]:
     details = (column for column in api_keys.c if column.name not in ("id", "user_id", "sha256"))
-    query = select(api_keys.c.id, tables.users.c.name.label("user"), *details).join(tables.users).where(*conditions)
-    disabled = set(db.scalars(select(tables.users.c.name).where(~tables.users.c.active)))
-    return [{**row, "status": _status(row, disabled)} for row in db.execute(query.order_by("created_at")).mappings()]
+    owner = tables.users.c.name.label("user"), tables.users.c.active.label("user_active")
+    query = select(api_keys.c.id, *owner, *details).join(tables.users).where(*conditions)
+    return [_with_status(**row) for row in db.execute(query.order_by(api_keys.c.created_at)).mappings()]
 
 
-def _status(key: RowMapping, disabled_users: set[str]) -> str:
+def _with_status(*, user_active: bool, **key: Any) -> JsonObject:
     status = "revoked" if key["revoked_at"] is not None else subscriptions.status_by(key["expires_at"])
-    return "disabled" if status == "active" and key["user"] in disabled_users else status
+    return key | {"status": "disabled" if status == "active" and not user_active else status}
