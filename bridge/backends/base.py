@@ -14,7 +14,7 @@ from bridge.backends.arguments import ArgumentCheck
 from bridge.backends.breaker import Breaker
 from bridge.backends.offload import run_in_helper
 from bridge.backends.peers import Peers
-from bridge.backends.presets import Presets
+from bridge.backends.presets import Presets, accept
 from bridge.backends.reasons import Secret
 from bridge.backends.replies import format_of
 from bridge.backends.results import ResultRules
@@ -75,12 +75,9 @@ class Tool:
 
     async def accept_in_helper(self, arguments: JsonObject, caller: Caller) -> JsonObject:
         """Check, in a helper process, arguments whose check has raised NeedsHelper."""
-        check = partial(self.arguments.accept, arguments)
-        if self.presets:
-            check = partial(self.presets.accept, self.arguments, arguments, caller)
         try:
             async with asyncio.timeout(CHECK_SECONDS):
-                return await run_in_helper(check)
+                return await run_in_helper(partial(accept, self.arguments, self.presets, arguments, caller))
         except TimeoutError:
             raise BadArguments(f"The arguments could not be checked in {CHECK_SECONDS} s, so nothing ran.") from None
 

@@ -57,6 +57,11 @@ class Presets:
         return preset | accepted
 
 
+def accept(check: ArgumentCheck, presets: Presets | None, arguments: JsonObject, caller: Caller) -> JsonObject:
+    """The arguments that a backend gets. No method of a tool, which cannot be sent to a helper process."""
+    return presets.accept(check, arguments, caller) if presets else check.accept(arguments)
+
+
 def _attribute(caller: Caller, name: str) -> Any:
     if (value := caller.attributes.get(name)) in (None, "", "null"):
         raise NotSubscribed(f"This tool needs the attribute {name!r}, which your user does not have.")

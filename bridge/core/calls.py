@@ -11,6 +11,7 @@ from bridge.access.gate import Gate
 from bridge.backends.base import Tool
 from bridge.backends.catalog import Catalog
 from bridge.backends.offload import NeedsHelper
+from bridge.backends.presets import accept
 from bridge.config import Settings
 from bridge.core.deadlines import Deadlines
 from bridge.core.observer import BACKEND_FAULTS, Observer
@@ -177,6 +178,4 @@ class Tools:
 def _accepted(tool: Tool, arguments: JsonObject, context: Context) -> JsonObject:
     if tool.param_headers and context.transport == "http" and context.revision.modern:
         headers.check_params(context.headers, tool.param_headers, arguments)
-    if tool.presets:
-        return tool.presets.accept(tool.arguments, arguments, context.caller)
-    return tool.arguments.accept(arguments)
+    return accept(tool.arguments, tool.presets, arguments, context.caller)

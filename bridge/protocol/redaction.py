@@ -38,14 +38,21 @@ def plain_name(name: str) -> str:
     return _SEPARATORS.sub("", name).casefold()
 
 
-def compile_pattern(pattern: str) -> Any:
-    """RE2 takes linear time, so no pattern and no reply can stall the bridge. Raises ValueError."""
+def _quiet_options() -> Any:
+    """Left to itself, RE2 writes its errors to stderr."""
     import re2
 
     options = re2.Options()
     options.log_errors = False
+    return options
+
+
+def compile_pattern(pattern: str) -> Any:
+    """RE2 takes linear time, so no pattern and no reply can stall the bridge. Raises ValueError."""
+    import re2
+
     try:
-        return re2.compile(pattern.encode(), options)
+        return re2.compile(pattern.encode(), _quiet_options())
     except re2.error as error:
         raise ValueError(f"not a regular expression in RE2 syntax: {error.args[0].decode(errors='replace')}") from error
 
@@ -54,9 +61,7 @@ def _screen(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
     """Tries all `patterns` in one pass, and gives _NO_MATCH only if it is sure that none matches."""
     import re2
 
-    options = re2.Options()
-    options.log_errors = False
-    together = re2.Set.SearchSet(options)
+    together = re2.Set.SearchSet(_quiet_options())
     try:
         # The empty pattern always matches, which tells a finished search from one that has run out of memory.
         for each in ("", *patterns):
