@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import resource
-import signal
 import sys
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import uvloop
 from benchmarks import report
 from benchmarks.backend import Echo
 from benchmarks.contenders import CONTENDERS
+from benchmarks.processes import take_load_core, unwind_on_sigterm
 from benchmarks.results import Run
 from benchmarks.rows import DEFAULT_ROWS, QUICK_ROWS, ROWS
 from benchmarks.runner import Plan, run_row
@@ -25,10 +25,10 @@ from bridge.cli import tuning
 
 def main() -> int:
     options = _options()
-    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
-        sys.exit("The benchmark needs Linux and two cores.")
-    plan = Plan(options.contenders, options.rounds, options.seconds, gateway_core=cores[-1], load_core=cores[0])
-    _prepare_process(plan, options.rows)
+    load_core, gateway_core = take_load_core()
+    plan = Plan(options.contenders, options.rounds, options.seconds, gateway_core, load_core)
+    _allow_connections(options.rows)
+    tuning.reuse_large_buffers()
     run = Run(_machine(), plan.rounds, plan.seconds)
     try:
         uvloop.run(_run_rows(run, options.rows, plan))
@@ -68,24 +68,17 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _prepare_process(plan: Plan, rows: list[str]) -> None:
-    os.sched_setaffinity(0, {plan.load_core})
+def _allow_connections(rows: list[str]) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most_files < (needed := max(ROWS[name].scenario.sessions for name in rows) + 900):
         sys.exit(f"These rows need {needed} open files and `ulimit -Hn` is {most_files}. Raise it, or pick --rows.")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # A collector's pause here would count towards the gateway's p99.
-    gc.disable()
-    tuning.reuse_large_buffers()
+    tuning.allow_many_connections()
 
 
 async def _run_rows(run: Run, rows: list[str], plan: Plan) -> None:
     print(report.heading(run), flush=True)
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task
-    # Unwind as for Ctrl-C, so that no gateway outlives the run.
-    loop.add_signal_handler(signal.SIGTERM, task.cancel)
-    backend = await loop.create_server(Echo, "127.0.0.1", 0, backlog=1024)
+    unwind_on_sigterm()
+    backend = await asyncio.get_running_loop().create_server(Echo, "127.0.0.1", 0, backlog=1024)
     url = f"http://127.0.0.1:{backend.sockets[0].getsockname()[1]}"
     for name in rows:
         result = await run_row(name, plan, url)

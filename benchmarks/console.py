@@ -18,8 +18,7 @@ from tests.support.admin import add_person, audit_row
 from tests.support.deployment import Deployment
 
 ROWS, USERS, TOOLS, DAYS = 1_000_000, 1000, 200, 30
-# Half a second of calls at full speed.
-BATCH = 5000
+BATCH = audit.FLUSH_AT
 REPEATS = 9
 
 

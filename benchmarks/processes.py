@@ -1,9 +1,12 @@
 """Start servers on a chosen core, and read what they use. Linux only."""
 
 import asyncio
+import gc
 import os
+import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -59,6 +62,23 @@ class Site:
         self.cleanup.callback(process.wait)
         self.cleanup.callback(process.kill)
         return process
+
+
+def take_load_core() -> tuple[int, int]:
+    """Move this process to one core, and give that and another for the gateway."""
+    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        sys.exit("The benchmark needs Linux and two cores.")
+    os.sched_setaffinity(0, {cores[0]})
+    # A collector's pause here would count towards the gateway's waits.
+    gc.disable()
+    return cores[0], cores[-1]
+
+
+def unwind_on_sigterm() -> None:
+    """As for Ctrl-C, so that no gateway outlives the run."""
+    task = asyncio.current_task()
+    assert task
+    task.get_loop().add_signal_handler(signal.SIGTERM, task.cancel)
 
 
 def _free_port() -> int:

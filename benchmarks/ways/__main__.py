@@ -2,9 +2,7 @@
 
 import argparse
 import asyncio
-import gc
 import os
-import signal
 import statistics
 import sys
 import tempfile
@@ -20,7 +18,7 @@ import uvloop
 
 from benchmarks import BenchmarkError
 from benchmarks.contenders import Gateway, start_bridge
-from benchmarks.processes import Server, Site
+from benchmarks.processes import Server, Site, take_load_core, unwind_on_sigterm
 from benchmarks.rows import CONCURRENCY, Scenario
 from benchmarks.ways import rates, service, stalls
 from benchmarks.ways.clients import StdioClient
@@ -36,12 +34,9 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=rates.WAYS, default=rates.WAYS, help="default: all")
     parser.add_argument("--seconds", type=float, default=0.8, help="length of each run of calls (default: 0.8)")
     options = parser.parse_args()
-    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
-        sys.exit("The benchmark needs Linux and two cores.")
-    os.sched_setaffinity(0, {cores[0]})
-    gc.disable()
+    load_core, gateway_core = take_load_core()
     try:
-        uvloop.run(_run(options, gateway_core=cores[-1], load_core=cores[0]))
+        uvloop.run(_run(options, gateway_core, load_core))
     except BenchmarkError as error:
         sys.exit(f"Failed: {error}")
     except (KeyboardInterrupt, asyncio.CancelledError):
@@ -49,10 +44,8 @@ def main() -> None:
 
 
 async def _run(options: argparse.Namespace, gateway_core: int, load_core: int) -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task
-    loop.add_signal_handler(signal.SIGTERM, task.cancel)
-    backend = await loop.create_server(service.Service, "127.0.0.1", 0, backlog=1024)
+    unwind_on_sigterm()
+    backend = await asyncio.get_running_loop().create_server(service.Service, "127.0.0.1", 0, backlog=1024)
     url = f"http://127.0.0.1:{backend.sockets[0].getsockname()[1]}"
     with tempfile.TemporaryDirectory(prefix="mcp-bench-") as folder, ExitStack() as cleanup:
         site = Site(Path(folder), url, gateway_core, load_core, cleanup)

@@ -25,7 +25,7 @@ EXIT_PATIENCE = 10.0
 
 _FLUSH_EVERY = 0.5
 # Or sooner, at this many rows: on a shared core, every call waits while a batch is written.
-_FLUSH_AT = 500
+FLUSH_AT = 500
 _ROWS_A_STATEMENT = 250
 # SQLite has one writer at a time, and a revocation must not wait behind a long backlog.
 _ROWS_A_TRANSACTION = 20_000
@@ -68,7 +68,7 @@ class AuditLog:
         caller = context.caller
         who = caller.user, caller.key_prefix, context.address, context.transport
         self._rows.append((time.time(), *who, call.request.method, storable(target), outcome, seconds * 1000, call.id))
-        if len(self._rows) == _FLUSH_AT:
+        if len(self._rows) == FLUSH_AT:
             self._due.set()
 
     def note_use(self, key_id: str) -> None:
