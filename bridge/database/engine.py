@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
@@ -25,6 +25,7 @@ PATIENCE = 3.0
 FORMAT = "1"
 OUT_OF_REACH = "The database is out of reach. Try again shortly."
 
+_DAMAGED = "The database is damaged. Stop the bridge, move its files aside, and run `mcp-bridge db restore`."
 _THREADS = 4
 _LOCK_SECONDS = 30
 _MIGRATION_LOCK = 0x6D6370
@@ -44,6 +45,7 @@ class Database:
             self.description = f"PostgreSQL at {parsed.host or 'localhost'}:{parsed.port or 5432}/{parsed.database}"
         else:
             raise OperatorError("database: expected sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME")
+        self._inode = self._inode_now()
         self._closed = False
         self._threads = ThreadPoolExecutor(_THREADS, "database")
 
@@ -53,11 +55,16 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
+        # Open connections would go on reading the old file, and never see a key revoked in the new one.
+        if self._inode_now() != self._inode:
+            raise Unavailable(OUT_OF_REACH) from OSError(f"{self.file} was moved or replaced. Restart the bridge.")
         try:
             with self.engine.connect() as connection:
                 yield connection
         except SQLAlchemyError as error:
-            raise Unavailable(OUT_OF_REACH) from getattr(error, "orig", error)
+            cause = getattr(error, "orig", error)
+            is_damaged = getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
+            raise Unavailable(_DAMAGED if is_damaged else OUT_OF_REACH) from cause
         finally:
             # A query that was running at `close` has only now given its connection back.
             if self._closed:
@@ -101,7 +108,12 @@ class Database:
         """Equal for processes that see the same data, and different for a copy of a SQLite file."""
         with self.read() as connection:
             installation_id = connection.scalar(select(installation.c.id))
-        return f"{installation_id}/{self.file.stat().st_ino if self.file else ''}"
+        return f"{installation_id}/{self._inode or ''}"
+
+    def _inode_now(self) -> int | None:
+        with suppress(OSError):
+            return self.file.stat().st_ino if self.file else None
+        return None
 
     def migrate(self) -> None:
         """Create the tables or bring them up to date. Of processes that start together, one does the work."""
