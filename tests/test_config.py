@@ -56,7 +56,11 @@ def test_the_file_is_yaml_1_2_however_an_editor_saved_it(load):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("lisen: x", "lisen: unknown setting"),
+        ("lisen: x", "lisen: unknown setting. Did you mean `listen`?"),
+        ("sessions: {TTL: 1}", "Did you mean `ttl`?"),
+        (BACKEND + "    timout: 1", "Did you mean `timeout`?"),
+        (BACKEND + "    tools: {t: {inputSchema: {}}}", "Did you mean `input_schema`?"),
+        (BACKEND + "    headers: {A: ${KEY}}", "a variable needs quotes"),
         ("listen: 8080", "listen: expected HOST:PORT"),
         ("listen: localhost:99999", "listen: expected HOST:PORT"),
         ("sessions: {ttl: -1}", "sessions.ttl: "),
@@ -69,7 +73,7 @@ def test_the_file_is_yaml_1_2_however_an_editor_saved_it(load):
         ("name: !!python/name:os.getcwd", "line 1"),
         (b"name: \xff\xfe", "UTF-8"),
         ("backends: {center: {url: x}}", "backends.center: `kind` is required"),
-        ("backends: {center: {kind: soap}}", "tools-run"),
+        ("backends: {center: {kind: soap}}", "backends.center: `kind` must be one of 'tools-run'"),
         ("backends: {center: {kind: tools-run}}", "backends.center.url: this setting is required"),
         (BACKEND + "    timeout: soon", "backends.center.timeout: "),
         (BACKEND + "    tools: {t: {descripton: x}}", "backends.center.tools.t.descripton: unknown setting"),
@@ -82,6 +86,18 @@ def test_a_wrong_file_is_named_with_the_setting_and_the_cause(load, tmp_path, co
         load(content)
     assert str(raised.value).startswith(f"{tmp_path}/bridge.yaml: ")
     assert expected in str(raised.value)
+
+
+def test_only_a_setting_of_the_same_kind_of_backend_is_suggested(load):
+    with pytest.raises(OperatorError, match=r"unknown setting$"):
+        load(BACKEND + "    spek: api.json")
+
+
+@pytest.mark.parametrize("name", ["bridge.yml", "bridge.yaml.txt"])
+def test_a_file_that_was_saved_under_a_similar_name_is_pointed_out(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(OperatorError, match=f"{name} with -c"):
+        config.load(tmp_path / "bridge.yaml")
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,11 @@ async def test_a_tool_list_with_the_questions_answered(service, written, deploy,
     assert "no stock" in (await client.call("add")).failure
 
 
+async def test_enter_chooses_the_default_sign_of_failure(service, written):
+    await run_cli("init", "--from", f"{service.origin}/tools", stdin="none\n\n")
+    assert "error_when" not in written()["api"]
+
+
 async def test_an_openapi_document_with_options(service, written, deploy, connect, monkeypatch):
     said = await run_cli("init", "--from", f"{service.origin}/openapi.json", "--key", "shared", "--failure", "default")
     assert all(words in said.output for words in ("Found 1 tool.", "Left out trace_pets", "Set BACKEND_KEY"))

@@ -81,7 +81,7 @@ def _backend(options: InitOptions, folder: Path) -> JsonObject:
     try:
         document = run(fetch(reading(home, {})))
     except BridgeError as error:
-        if error.data == 404:
+        if error.data in (404, 405):
             raise ValueError(f"{error} Give the URL of its tool list or document, such as /openapi.json.") from error
         if error.data not in (401, 403):
             raise
@@ -149,7 +149,7 @@ def _replies(options: InitOptions) -> JsonObject:
 
 def _choose(question: str, choices: dict[str, str], option: str) -> str:
     click.echo("\n".join([question, *(f"  {name:<8} {meaning}" for name, meaning in choices.items())]))
-    return _ask("Choose", option, type=click.Choice(list(choices)))
+    return _ask("Choose", option, type=click.Choice(list(choices)), default="default" if "default" in choices else None)
 
 
 def _ask_with_default(question: str, usual: str | None, option: str = "") -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
+from bridge.config.explaining import explain
 from bridge.config.files import Stamps, noting, read_named, read_noted
 from bridge.config.settings import Settings
 from bridge.config.yaml import parse_settings
@@ -45,10 +45,14 @@ def _load(path: Path, serving: bool, backends: bool) -> Settings:
             written.pop("backends", None)
         values = _expanded(written, (), folder) | _from_environment()
         settings = Settings.model_validate(values, context={"folder": folder})
+    except FileNotFoundError as error:
+        similar = [it for it in (folder / f"{path.stem}.yml", folder / f"{path.name}.txt") if it.is_file()]
+        advice = f"Name {similar[0]} with -c" if similar else "`mcp-bridge init` writes a starter file"
+        raise OperatorError(f"{path}: {error.strerror}. {advice}.") from error
     except OSError as error:
-        raise OperatorError(f"{path}: {error.strerror}. `mcp-bridge init` writes a starter file.") from error
+        raise OperatorError(f"{path}: {error.strerror}.") from error
     except ValidationError as error:
-        raise OperatorError("\n".join(f"{path}: {_explain(each)}" for each in error.errors())) from None
+        raise OperatorError("\n".join(f"{path}: {explain(each)}" for each in error.errors())) from None
     except ValueError as error:
         raise OperatorError(f"{path}: {error}") from error
     if settings.database.startswith(_SQLITE):
@@ -94,16 +98,3 @@ def _from_environment() -> dict[str, Any]:
             except ValueError as error:
                 raise ValueError(f"BRIDGE_{name.upper()}: {error}") from error
     return values
-
-
-def _explain(error: ErrorDetails) -> str:
-    where = [str(step) for step in error["loc"] if step != "[key]"]
-    if where[:1] == ["backends"]:
-        del where[2:3]  # pydantic puts the backend's kind here
-    cause = {
-        "extra_forbidden": "unknown setting",
-        "missing": "this setting is required",
-        "union_tag_not_found": "`kind` is required",
-        "model_type": "expected settings under it, or {} for none",
-    }.get(error["type"], error["msg"].removeprefix("Value error, "))
-    return f"{'.'.join(where)}: {cause}"

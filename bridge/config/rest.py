@@ -73,7 +73,7 @@ def _located(written: object, info: ValidationInfo) -> Spec:
         return Spec(TypeAdapter(HttpUrl).validate_python(source))
     path = config_folder(info) / source
     if (stamp := note(path)) is None:
-        raise ValueError(f"there is no file {path}")
+        raise ValueError(f"there is no file {path}. A URL starts with http:// or https://")
     return Spec(str(path), stamp)
 
 

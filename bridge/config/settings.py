@@ -76,7 +76,7 @@ class Settings(Section):
     listen: Listen = Address("127.0.0.1", 8080)
     """HOST:PORT to serve on."""
     public_url: Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))] | None = None
-    """The URL that clients use, up to `/mcp`. Its host and origin are allowed."""
+    """The URL that clients use, without `/mcp`. Its host and origin are allowed."""
     allowed_hosts: list[str] = []
     """Further `Host` names to accept, or `*`."""
     allowed_origins: list[str] = []

@@ -92,6 +92,8 @@ def parse_yaml(source: bytes | str, *, for_settings: bool = False) -> Any:
 
 def _hint(source: bytes | str, error: MarkedYAMLError) -> str:
     lines = (source if isinstance(source, str) else source.decode(errors="replace")).split("\n")
+    if (mark := error.problem_mark).line < len(lines) and lines[mark.line][: mark.column + 1].endswith("${"):
+        return " (a variable needs quotes inside {...} or [...])"
     # The parser often stumbles one line after the slip.
     for number in (error.problem_mark.line, error.problem_mark.line - 1):
         for slip, cause in _SLIPS.items():
