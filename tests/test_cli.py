@@ -6,6 +6,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from aiohttp import web
 
 from bridge import __version__, cli
 from bridge.cli.output import print_rows
@@ -91,6 +92,15 @@ async def test_access_is_taken_away_without_a_backends_secret(offline, tmp_path)
     await offline.cli("users", "disable", "ada")
     await offline.cli("db", "backup", str(tmp_path / "backup.db"))
     assert [key["status"] for key in await offline.cli_json("keys", "list")] == ["revoked"]
+
+
+async def test_access_is_given_without_a_backends_secret_unless_a_pattern_is_checked(offline, backend):
+    offline.configure(backends={"shop": backend.config(headers={"X-API-Key": "${UNSET_SHOP_KEY}"})})
+    for command in (("keys", "create", "ada", "--tool", "echo"), ("subscriptions", "add", "ada", "echo")):
+        assert "UNSET_SHOP_KEY is not set" in (await offline.cli(*command, status=1)).output
+        await offline.cli(*command, "--force")
+    await offline.cli("keys", "create", "ada")
+    assert [key["tools"] for key in await offline.cli_json("keys", "list")] == [["echo"], None]
 
 
 async def test_subscriptions_are_added_once_and_removed(offline):
@@ -257,6 +267,33 @@ async def test_check_names_everything_that_is_wrong(deploy, backend, monkeypatch
     ]
     assert "backends.up.tools.odd" in printed
     assert "hunter2" not in printed
+
+
+@pytest.mark.parametrize(
+    ("status", "settings", "suspect"),
+    [
+        (404, {}, "`url`"),
+        (308, {}, "`url`"),
+        (401, {}, "credentials"),
+        (401, {"forward_key": True}, None),
+        (404, {"kind": "rest", "tools": {}}, None),
+        (405, {}, None),
+    ],
+)
+async def test_check_doubts_a_backend_that_refuses_its_probe(offline, backend, tag, status, settings, suspect):
+    async def refuse(_):
+        return web.Response(status=status)
+
+    backend.handlers[f"/{tag}"] = refuse
+    offline.configure(backends={"center": backend.config(url=f"{backend.origin}/{tag}", **settings)})
+    warnings = [each["detail"] for each in await offline.cli_json("check") if each["status"] != "ok"]
+    expected = f"It answers OPTIONS with HTTP {status}. If calls fail too, check its {suspect}."
+    assert warnings == ([expected] if suspect else [])
+
+
+async def test_check_points_out_a_public_url_that_ends_in_mcp(offline):
+    offline.configure(public_url="https://api.example.com/mcp/")
+    assert "https://api.example.com/mcp/mcp" in (await offline.cli("check")).stdout
 
 
 async def test_serve_says_when_its_port_is_taken(offline):

@@ -105,7 +105,8 @@ async def test_a_redirect_is_the_backends_fault_and_not_the_scripts(client):
 
 
 async def test_a_wrong_body_is_named(client):
-    assert (await client.http("POST", "/tools/run", body=b"{oops")).status == 400
+    reply = await client.http("POST", "/tools/run", body=b"{oops")
+    assert (reply.status, reply.code) == (400, "invalid")
     reply = await client.http("POST", "/tools/run", body={"tool_name": "echo", "arguments": {}})
     assert (reply.status, "`arguments`" in reply.error["message"]) == (422, True)
 

@@ -136,6 +136,16 @@ async def test_every_line_is_json_and_a_call_has_the_id_that_its_backend_saw(dep
     assert not any(secret in process.output for secret in (client.headers["X-API-Key"], client.session_id, tag))
 
 
+async def test_a_backends_refusal_is_logged_with_its_status_and_without_its_text(site, connect, caplog, tag):
+    client = await connect(site, STATELESS)
+    with caplog.at_level(logging.INFO, "bridge.core.observer"):
+        for status in (200, 401, 404, 500):
+            await client.call("reply", {"status": status, "body": json.dumps({"message": tag})})
+    lines = [it.fields for it in caplog.records if it.name == "bridge.core.observer"]
+    assert [it["backend_status"] for it in lines] == [401, 404, 500]
+    assert tag not in f"{lines}{caplog.text}"
+
+
 @pytest.mark.parametrize("formatter", [logs.TextFormatter(), logs.JsonFormatter()])
 def test_a_message_stays_one_line_and_loses_its_secrets(formatter):
     key = "tc_" + "5" * 64

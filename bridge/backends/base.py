@@ -157,13 +157,20 @@ class Backend(ABC):
     async def close(self) -> None:
         await self.http.close()
 
-    async def probe(self) -> None:
-        """Raise BridgeError unless the backend answers. No tool runs."""
+    async def probe(self) -> str | None:
+        """Raise BridgeError unless the backend answers, and say what looks wrong in its answer. No tool runs."""
         try:
             async with asyncio.timeout(10):
-                (await self.http.send("OPTIONS", self.settings.url, self._headers)).close()
+                (reply := await self.http.send("OPTIONS", self.settings.url, self._headers)).close()
         except TimeoutError as error:
             raise BackendUnreachable("The backend did not answer within 10 s.") from error
+        # No more than a doubt: some servers refuse every OPTIONS in these ways.
+        suspect = self.suspect(reply.status)
+        return suspect and f"It answers OPTIONS with HTTP {reply.status}. If calls fail too, check {suspect}."
+
+    def suspect(self, status: int) -> str | None:
+        """The setting that is probably wrong, if a probe gets this status."""
+        return "its credentials" if status in (401, 403) and not self.settings.forward_key else None
 
     def headers_for(self, call: Call) -> dict[str, str]:
         """Build a request's headers from nothing: no header of the client's is passed on."""

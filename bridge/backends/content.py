@@ -14,7 +14,13 @@ from bridge.backends.base import Backend, Offer, Tool
 from bridge.backends.entries import Entry
 from bridge.backends.replies import format_of
 from bridge.config.content import ContentSettings, Described, FileSource, PromptSettings, ResourceSettings, Source
-from bridge.protocol.errors import BackendFailure, BridgeError, InvalidParams, ResourceNotFound, ToolFailure
+from bridge.protocol.errors import (
+    BridgeError,
+    InvalidParams,
+    ResourceNotFound,
+    ToolFailure,
+    refused_by_backend,
+)
 from bridge.protocol.jsonrpc import JsonObject
 from bridge.protocol.shaping import MAX_COMPLETIONS, text_block
 from bridge.protocol.templates import UriTemplate, fill
@@ -65,14 +71,13 @@ class ContentBackend(Backend):
             arguments = [{**_described(name, it), "required": it.required} for name, it in prompt.arguments.items()]
             yield Entry("prompts", {**_described(name, prompt), "arguments": arguments}, prompt).offered_by(self)
 
-    async def probe(self) -> None:
+    async def probe(self) -> str | None:
         for source in self.settings.sources:
             if file := source.file:
                 needed = file.folder if source.variables else file.folder / file.name
                 if not await asyncio.to_thread(needed.exists):
                     raise BridgeError(f"{needed} does not exist.")
-        if self.settings.url:
-            await super().probe()
+        return await super().probe() if self.settings.url else None
 
     async def call(self, tool: Tool, arguments: JsonObject, call: Call) -> JsonObject:
         source, params = tool.offer.target.source, call.request.params
@@ -136,8 +141,7 @@ class ContentBackend(Backend):
         reply = await self.http.send("GET", url, self.headers_for(call))
         if not 200 <= reply.status < 300:
             reply.close()
-            failure = BackendFailure if reply.status >= 500 else ToolFailure
-            raise _Absent if reply.status in (404, 410) else failure(f"The backend answered HTTP {reply.status}.")
+            raise _Absent if reply.status in (404, 410) else refused_by_backend(reply.status)
         return _Loaded(await reply.read(), *format_of(reply.content_type)[:2])
 
 

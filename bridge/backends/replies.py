@@ -17,7 +17,7 @@ from bridge.backends.picking import NULL, UNREADABLE, Members, decode_exact, mem
 from bridge.backends.reasons import REASON_FIELDS, STACK_FIELDS, Secret, hide, reason_in, scrub, spelled, without_frames
 from bridge.config.expressions import Query
 from bridge.protocol.content import MAX_LEVELS, is_portable, is_tool_result, portable
-from bridge.protocol.errors import BackendFailure, ToolFailure
+from bridge.protocol.errors import BackendFailure, ToolFailure, refused_by_backend
 from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, encode, with_decimals
 from bridge.protocol.outline import holds_more_than
 from bridge.protocol.redaction import Redactor
@@ -84,8 +84,7 @@ class Reading(NamedTuple):
         reason = self.reason(text.encode(errors="replace").removeprefix(BOM_UTF8), form, secrets)
         advice = f" (retry after {retry_after} s)" if retry_after.isdecimal() and len(retry_after) < 10 else ""
         advice += " (redirects are not followed)" if 300 <= status < 400 else ""
-        failure = BackendFailure if status >= 500 else ToolFailure
-        return failure(f"The backend answered HTTP {status}{advice}" + (f": {reason}" if reason else "."))
+        return refused_by_backend(status, advice + (f": {reason}" if reason else "."))
 
     def reason(self, body: bytes, form: Format, secrets: Secrets) -> str:
         if self.error_message:

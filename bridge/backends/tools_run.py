@@ -28,6 +28,10 @@ class ToolsRunBackend(PlainHttpBackend):
         listed = read_tool_list(document, self.settings.catalog)
         return [self.offer(name, definition, fault=fault) for name, definition, fault in listed]
 
+    def suspect(self, status: int) -> str | None:
+        is_misplaced = (status == 404 or 300 <= status < 400) and NAME_IN_URL not in self.settings.url
+        return "its `url`" if is_misplaced else super().suspect(status)
+
     def call(self, tool: Tool, arguments: JsonObject, call: Call) -> Awaitable[JsonObject]:
         name, url = tool.offer.name, self.settings.url
         if NAME_IN_URL in url:

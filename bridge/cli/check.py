@@ -1,6 +1,6 @@
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, closing
 
 import click
@@ -48,9 +48,15 @@ async def _examine(settings: Settings) -> list[JsonObject]:
         return [
             _line("ok", "database", database.description),
             state,
+            *_examine_public_url(settings),
             *await _examine_auth(settings),
             *await _examine_catalog(settings, database),
         ]
+
+
+def _examine_public_url(settings: Settings) -> Iterator[JsonObject]:
+    if settings.path_prefix.endswith(("/mcp", "/mcp/sse")):
+        yield _line("warning", "public_url", f"The bridge adds /mcp, so clients are given {settings.public_url}/mcp.")
 
 
 async def _examine_auth(settings: Settings) -> list[JsonObject]:
@@ -81,9 +87,15 @@ async def _examine_catalog(settings: Settings, database: Database) -> list[JsonO
     ]
 
 
+class _Doubt(BridgeError):
+    """It may work, so the check does not fail."""
+
+
 async def _finding(subject: str, examination: Awaitable[str]) -> JsonObject:
     try:
         return _line("ok", subject, await examination)
+    except _Doubt as doubt:
+        return _line("warning", subject, doubt.message)
     except BridgeError as error:
         return _line("FAILED", subject, with_cause(error))
 
@@ -103,7 +115,9 @@ async def _state(settings: Settings) -> str:
 
 async def _backend(catalog: Catalog, name: str) -> str:
     backend = catalog.backends[name]
-    await backend.probe()
+    doubt = await backend.probe()
     if (learner := catalog.learners.get(backend)) and learner.fault:
         raise BridgeError(f"Its tool list cannot be read: {learner.fault}")
+    if doubt:
+        raise _Doubt(doubt)
     return f"answers, {counted(sum(tool.backend is backend for tool in catalog.tools.values()), 'tool')}"

@@ -1,13 +1,14 @@
 import sys
+from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from bridge.access import key_import, key_rows
 from bridge.access import keys as stored_keys
-from bridge.cli.options import Moment, json_option, open_database, settings_option, store_option
+from bridge.cli.options import Moment, json_option, open_database, path_option, store_option
 from bridge.cli.output import dated, print_json, print_rows
-from bridge.cli.patterns import force_option, refuse_unmatched
+from bridge.cli.patterns import force_option, open_for_patterns
 from bridge.config import Settings
 
 
@@ -24,7 +25,7 @@ def keys() -> None:
 @click.option("--read-only", is_flag=True, help="Narrow it to tools that are marked read-only.")
 @click.option("--no-mcp", is_flag=True, help="Bar it from MCP: it works on /tools/run and /tools only.")
 @force_option
-@settings_option
+@path_option()
 @json_option
 def create(
     user: str,
@@ -34,14 +35,11 @@ def create(
     read_only: bool,
     no_mcp: bool,
     force: bool,
-    settings: Settings,
+    path: Path,
     as_json: bool,
 ) -> None:
     """Create a key and show it, this once."""
-    database = open_database(settings)
-    if not force:
-        refuse_unmatched(tools, settings, database)
-    with database.change() as db:
+    with open_for_patterns(path, () if force else tools).change() as db:
         key = stored_keys.create(
             db,
             user,

@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 import click
 
+from bridge import config
 from bridge.access.subscriptions import check_matching
+from bridge.cli.options import open_database
 from bridge.config import Settings
 from bridge.database import Database
 
 force_option = click.option("--force", is_flag=True, help="Accept a pattern that matches nothing yet.")
 
 
-def refuse_unmatched(patterns: Collection[str], settings: Settings, database: Database) -> None:
+def open_for_patterns(path: Path, patterns: Collection[str]) -> Database:
+    """Open the database if each pattern names something. With no patterns, no backend's secret is needed."""
+    settings = config.load(path, backends=bool(patterns))
+    database = open_database(settings)
     known = {f"{name}/*" for name in settings.backends}
     if any("*" not in pattern for pattern in patterns):
         known |= _names(settings, database)
@@ -20,6 +26,7 @@ def refuse_unmatched(patterns: Collection[str], settings: Settings, database: Da
     if any(map(os.path.lexists, patterns)):
         advice = f"If the shell put file names in place of a *, write '*' in quotes. {advice}"
     check_matching(patterns, known, advice)
+    return database
 
 
 def _names(settings: Settings, database: Database) -> set[str]:

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import click
 
 from bridge.access import subscriptions as stored_subscriptions
-from bridge.cli.options import Moment, group_option, json_option, open_database, settings_option, store_option
+from bridge.cli.options import Moment, group_option, json_option, open_database, path_option, store_option
 from bridge.cli.output import print_rows
-from bridge.cli.patterns import force_option, refuse_unmatched
+from bridge.cli.patterns import force_option, open_for_patterns
 from bridge.config import Settings
 
 _patterns = click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
@@ -20,15 +22,10 @@ def subscriptions() -> None:
 @click.option("--expires", type=Moment(future=True), help="A span such as 30d, or a date. Default: never.")
 @group_option
 @force_option
-@settings_option
-def add(
-    user: str, patterns: tuple[str, ...], expires: float | None, group: bool, force: bool, settings: Settings
-) -> None:
+@path_option()
+def add(user: str, patterns: tuple[str, ...], expires: float | None, group: bool, force: bool, path: Path) -> None:
     """Subscribe a user. Quote a * so that the shell leaves it alone."""
-    database = open_database(settings)
-    if not force:
-        refuse_unmatched(patterns, settings, database)
-    with database.change() as db:
+    with open_for_patterns(path, () if force else patterns).change() as db:
         stored_subscriptions.add(db, user, patterns, expires_at=expires, group=group)
     click.echo(f"Subscribed {user} to {', '.join(patterns)}.")
 

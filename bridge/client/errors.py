@@ -24,7 +24,7 @@ class HttpRefusal(BackendFailure):
 
     def __init__(self, http_status: int) -> None:
         super().__init__(f"The MCP server answered HTTP {http_status}.")
-        self.http_status = http_status
+        self.http_status = self.backend_status = http_status
 
 
 class SessionLost(BackendFailure):

@@ -83,22 +83,22 @@ class Tools:
 
     async def serve(self, call: Call, name: str, arguments: JsonObject, find: Find) -> JsonObject:
         self._audit.require_room()
-        started, outcome = time.perf_counter(), BridgeError.outcome
+        started, outcome, status = time.perf_counter(), BridgeError.outcome, None
         if self._observer.tracer:
             self._observer.tracer.begin(call)
         try:
             result = await self._run(call, name, arguments, find)
             outcome = "tool_error" if result.get("isError") else "ok"
         except BridgeError as error:
-            outcome = error.outcome
+            outcome, status = error.outcome, error.backend_status
             raise
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
         finally:
             self._audit.record(call, name, outcome, seconds := time.perf_counter() - started)
-            if self._observer.watching or outcome in BACKEND_FAULTS:
-                self._observer.ended(call, *self._labels(call, name, find), outcome, seconds)
+            if self._observer.watching or status or outcome in BACKEND_FAULTS:
+                self._observer.ended(call, *self._labels(call, name, find), outcome, seconds, status)
         return result
 
     def _labels(self, call: Call, name: str, find: Find) -> tuple[str, str]:

@@ -28,12 +28,14 @@ class Observer:
             self.tracer = Tracer(settings.name, traces.endpoint, traces.headers, traces.sample)
         self.watching = bool(settings.metrics or settings.traces or self._logs_all)
 
-    def ended(self, call: Call, backend: str, tool: str, outcome: str, seconds: float) -> None:
+    def ended(
+        self, call: Call, backend: str, tool: str, outcome: str, seconds: float, backend_status: int | None
+    ) -> None:
         """`backend` and `tool` are the catalog's names or empty, never a client's text: they become labels."""
         self.meters[backend, tool].count(outcome, seconds)
         if self.tracer:
             self.tracer.end(call, backend, tool, outcome)
-        if self._logs_all or outcome in BACKEND_FAULTS:
+        if self._logs_all or backend_status or outcome in BACKEND_FAULTS:
             context = call.context
             fields = {
                 "user": context.caller.user,
@@ -45,6 +47,8 @@ class Observer:
                 "outcome": outcome,
                 "duration_ms": round(seconds * 1000, 2),
             }
+            if backend_status:
+                fields["backend_status"] = backend_status
             if trace := trace_headers(call):
                 fields["trace_id"] = trace["traceparent"].split("-")[1]
             level = logging.WARNING if outcome in BACKEND_FAULTS else logging.INFO

@@ -16,6 +16,8 @@ class BridgeError(Exception):
     # On Streamable HTTP. SDK clients take 401 and 403 as "sign in", 404 as "session lost" and 503 as "give up".
     status: int = 200
     outcome: ClassVar[str] = "error"
+    # The HTTP status with which a backend refused the call, for the log.
+    backend_status: int | None = None
 
     def __init__(self, message: str, data: Any = None) -> None:
         super().__init__(message)
@@ -44,15 +46,15 @@ class Undecided(Unavailable):
 
 
 class ParseError(BridgeError):
-    code, status = -32700, 400
+    code, status, outcome = -32700, 400, "invalid"
 
 
 class InvalidRequest(BridgeError):
-    code, status = -32600, 400
+    code, status, outcome = -32600, 400, "invalid"
 
 
 class Forbidden(InvalidRequest):
-    status = 403
+    status, outcome = 403, "denied"
 
 
 class NoSuchRoute(InvalidRequest):
@@ -189,3 +191,9 @@ class BackendUnreachable(BackendFailure):
 
 class BackendTimeout(BackendFailure):
     outcome = "timeout"
+
+
+def refused_by_backend(status: int, detail: str = ".") -> ToolFailure:
+    error = (BackendFailure if status >= 500 else ToolFailure)(f"The backend answered HTTP {status}{detail}")
+    error.backend_status = status
+    return error
