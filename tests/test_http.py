@@ -285,6 +285,15 @@ async def test_a_connection_stays_open_only_if_its_client_wants_that(site, clean
         assert (await read_head(reader))[0] == 200
 
 
+async def test_a_stream_to_an_http_1_0_client_ends_with_its_connection(site, account, cleanup):
+    reader, writer = await asyncio.open_connection(*site.replicas[0].address)
+    cleanup.callback(writer.close)
+    ping = '{"jsonrpc":"2.0","id":1,"method":"ping"}'
+    headers = f"Connection: keep-alive\r\nAccept: text/event-stream\r\nX-API-Key: {account.key}"
+    writer.write(f"POST /mcp HTTP/1.0\r\n{headers}\r\nContent-Length: {len(ping)}\r\n\r\n{ping}".encode())
+    assert (await asyncio.wait_for(reader.read(), 10)).endswith(b'"result":{}}\n\n')
+
+
 async def test_head_gets_the_length_and_no_body(site, cleanup):
     reader, writer = await asyncio.open_connection(*site.replicas[0].address)
     cleanup.callback(writer.close)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import cast
 
-from aiohttp import hdrs, web
+from aiohttp import HttpVersion10, hdrs, web
 from aiohttp.http import StreamWriter
 
 from bridge.core.assembly import Core
@@ -30,7 +30,8 @@ class EventStream:
         self._reader_guard = SlowReaderGuard(request, core.settings.limits)
         self.response = web.StreamResponse(headers=_HEADERS | cors_headers(request))
         # Said in the headers, so that a proxy never reuses a connection that a stopping replica is about to close.
-        if request.method == hdrs.METH_GET or not core.streams.accepting:
+        # HTTP/1.0 has no other way to end a stream.
+        if request.method == hdrs.METH_GET or not core.streams.accepting or request.version == HttpVersion10:
             self.response.force_close()
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
