@@ -66,6 +66,22 @@ async def test_a_generous_rate_is_never_exceeded_though_replicas_reserve_ahead(s
     assert sum(served) == 6000
 
 
+@pytest.mark.parametrize(("used", "unused"), [(1, 6), (1000, 32)])
+async def test_a_replica_holds_back_little_of_a_rate_from_the_others(site, tag, used, unused):
+    first, second = (replica.core.rates for replica in site.replicas)
+
+    async def spend(rates, calls):
+        for served in range(calls):
+            try:
+                if not rates.spend_reserved(tag):
+                    await rates.spend(tag, 6000)
+            except RateLimited:
+                return served
+        return calls
+
+    assert 6000 - unused <= await spend(first, used) + await spend(second, 6000) <= 6000
+
+
 async def test_a_tools_rate_counts_for_each_user_and_spares_other_tools(deploy, connect, backend):
     tools = {**TOOLS, "scarce": {"calls_per_minute": 2}}
     site = await deploy(replicas=2, backends={"center": backend.config(tools=tools)})

@@ -5,7 +5,7 @@ import json
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from bridge.config.redaction import RedactSettings
@@ -96,6 +96,9 @@ _values = st.recursive(
 
 
 @given(_values, st.lists(st.sampled_from([r"^7", r"42$", r"\Ax\z", r"\bx\b", r"(?i)É", r"7*", r"\Q[7"]), max_size=3))
+@example('{"\\u0073sn":"x"}', [])
+@example("ssn=x", [])
+@example(["x", "42"], [r"42$"])
 def test_the_quick_screen_passes_nothing_that_the_full_search_would_hide(value, patterns):
     screened, thorough = Redactor(["ssn", "api_key"], patterns), Redactor(["ssn", "api_key"], patterns)
     thorough._screen = lambda _: None
