@@ -1,5 +1,6 @@
 """JSON that is large, deep or slow to check: it is refused clearly, or served without holding the event loop."""
 
+import asyncio
 import base64
 import json
 import random
@@ -9,9 +10,10 @@ import pytest
 from aiohttp import web
 
 from bridge.backends import base
-from bridge.backends.offload import LARGE
+from bridge.client import http
 from bridge.protocol import outline
 from bridge.protocol.jsonrpc import MAX_VALUES
+from bridge.protocol.offload import LARGE
 from bridge.protocol.redaction import MARK, Redactor
 from bridge.protocol.revisions import META_LOG_LEVEL
 from tests.support import scripted
@@ -40,7 +42,8 @@ REPLIES = {
     "more_blocks_and_file": json.dumps({"content": [FILE, *[BLOCK] * 84_000]}),
     "more_failed_blocks": json.dumps({"isError": True, "content": [INTERNAL, FILE, *[BLOCK] * 84_000]}),
     "rows_and_strangers": f'{{"content":[],"_meta":{{"a":1.10}},"structuredContent":{ROWS},{STRANGERS}}}',
-    "failed_blocks": json.dumps({"isError": True, "content": [INTERNAL] * 4000}),
+    "400_failed_blocks": json.dumps({"isError": True, "content": [INTERNAL] * 400}),
+    "4000_failed_blocks": json.dumps({"isError": True, "content": [INTERNAL] * 4000}),
     "failed_rows": f'{{"isError":true,"content":[{json.dumps(BLOCK)}],"structuredContent":{ROWS}}}',
     "wrong": json.dumps({"rows": [1] * 5000}),
 }
@@ -67,6 +70,7 @@ async def site(tmp_path_factory, backend):
     }
     backend.handlers |= dict.fromkeys(tools, canned)
     tools["names"] = {"input_schema": taking(names=NAMES, words=WORDS, note={"type": "string"}), "fixed": {"via": "us"}}
+    tools["reply"] = tools["redacted"]
     tools["quadratic"] = {"input_schema": taking(text={"pattern": r"(?=.*\d)a"})}
     async with Deployment(tmp_path_factory.mktemp("site"), backends={"center": backend.config(tools=tools)}) as site:
         await site.start()
@@ -101,6 +105,30 @@ async def test_a_message_of_too_many_values_is_refused_by_its_id(client):
     assert "more than 250000 JSON values" in reply.error["message"]
     text = ",[" * MAX_VALUES * 2
     assert (await client.call("names", {"note": text})).data["note"] == text
+
+
+@on(SESSION)
+@pytest.mark.parametrize("digits", [100, 617, 4000])
+async def test_very_long_numbers_are_limited_by_their_digits(client, digits):
+    number = int("7" * digits)
+    within, past = [number] * (490_000 // digits), [number] * (550_000 // digits)
+    assert (await client.call("names", {"numbers": within})).data["numbers"] == within
+    assert "500000 digits in very long numbers" in (await client.call("names", {"numbers": past})).error["message"]
+    for harmless in ([*map(str, past)], [2**256] * 10_000):
+        assert (await client.call("names", {"numbers": harmless})).data["numbers"] == harmless
+
+
+async def test_the_reader_of_a_fast_stream_takes_turns(backend, cleanup, monkeypatch):
+    monkeypatch.setattr(http, "_TURN_SECONDS", 0)
+    client = http.HttpClient(limit=2**24)
+    cleanup.push_async_callback(client.close)
+    wanted = {"tool_name": "reply", "input": {"body": "\n", "repeat": 2**20}}
+    reply = await client.send("POST", backend.url, {}, json.dumps(wanted).encode())
+    turns = [0]
+    async for chunk in reply.chunks():
+        turns[-1] += len(chunk)
+        asyncio.get_running_loop().call_soon(turns.append, 0)
+    assert (sum(turns), max(turns)) == (2**20, 16 * 1024)
 
 
 @on(LATEST)
@@ -162,13 +190,12 @@ async def test_a_result_of_too_many_blocks_shows_no_more_than_a_smaller_one(clie
 
 
 @pytest.fixture
-def searched_on_loop(monkeypatch):
-    """The texts that were searched for secrets in the event loop's thread."""
-    texts, search = [], Redactor.text
+def searched(monkeypatch):
+    """The texts that were searched for secrets in this process, by where."""
+    texts, search = {"loop": [], "thread": []}, Redactor.text
 
     def noting(redactor, text):
-        if threading.current_thread() is threading.main_thread():
-            texts.append(text)
+        texts["loop" if threading.current_thread() is threading.main_thread() else "thread"].append(text)
         return search(redactor, text)
 
     monkeypatch.setattr(Redactor, "text", noting)
@@ -176,17 +203,29 @@ def searched_on_loop(monkeypatch):
 
 
 @on(LATEST)
-async def test_a_failure_of_many_blocks_is_searched_off_the_loop(client, searched_on_loop):
-    result = (await client.call("redacted", {"reply": "failed_blocks"})).result
-    assert [block["text"] for block in result["content"]] == [f"[hidden] token={MARK}"] * 4000
-    assert not searched_on_loop
+@pytest.mark.parametrize("count", [400, 4000])
+async def test_a_failure_of_many_blocks_is_searched_off_the_loop(client, searched, count):
+    result = (await client.call("redacted", {"reply": f"{count}_failed_blocks"})).result
+    assert [block["text"] for block in result["content"]] == [f"[hidden] token={MARK}"] * count
+    assert not searched["loop"]
+
+
+@on(LATEST)
+@pytest.mark.parametrize(
+    ("form", "start"), [({"status": 400}, ""), ({"content_type": "text/event-stream"}, "event: error\ndata: ")]
+)
+async def test_a_long_refusal_is_searched_off_the_loop(client, searched, form, start):
+    padding = "x" * 20_000
+    reply = await client.call("reply", form | {"body": f"{start}token=hidden {padding}\n\n"})
+    assert f"token={MARK}" in reply.failure
+    assert [where for where, texts in searched.items() for it in texts if padding in it] == ["thread"]
 
 
 @on(LATEST)
 @pytest.mark.parametrize("size", [20_000, 300_000])
 @pytest.mark.parametrize("way", ["error", "failure", "log", "progress", "question"])
 async def test_a_long_text_from_an_upstream_is_searched_off_the_loop(
-    cleanup, deploy, connect, wire, searched_on_loop, way, size
+    cleanup, deploy, connect, wire, searched, way, size
 ):
     padding = "x" * size
     text = f"token=hidden {padding}"
@@ -219,7 +258,10 @@ async def test_a_long_text_from_an_upstream_is_searched_off_the_loop(
     reply = await client.call("tell", meta={"progressToken": 1, META_LOG_LEVEL: "info"})
     assert f"token={MARK}".encode() in reply.body
     assert b"token=hidden" not in reply.body
-    assert not [it for it in searched_on_loop if padding in it]
+    assert not [it for it in searched["loop"] if padding in it]
+    # A failure is searched in a helper, and then redacted like any result.
+    if way != "failure":
+        assert any(padding in it for it in searched["thread"]) == (size < 256 * 1024)
 
 
 @pytest.fixture

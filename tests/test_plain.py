@@ -7,8 +7,8 @@ import json
 import pytest
 from aiohttp import web
 
-from bridge.backends.offload import LARGE
 from bridge.protocol.errors import OperatorError
+from bridge.protocol.offload import LARGE
 from tests.support.backend import TOOLS
 from tests.support.clients import NO_KEY, STATELESS
 from tests.support.deployment import Deployment, add_account

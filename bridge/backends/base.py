@@ -12,7 +12,6 @@ import msgspec
 
 from bridge.backends.arguments import ArgumentCheck
 from bridge.backends.breaker import Breaker
-from bridge.backends.offload import run_in_helper
 from bridge.backends.peers import Peers
 from bridge.backends.presets import Presets, accept
 from bridge.backends.reasons import Secret
@@ -25,6 +24,7 @@ from bridge.config.backends import BackendBase, ToolSettings
 from bridge.protocol.errors import BackendFailure, BackendUnreachable, BadArguments, ToolFailure
 from bridge.protocol.headers import ParamHeaders
 from bridge.protocol.jsonrpc import JsonObject, encode
+from bridge.protocol.offload import run_in_helper
 from bridge.protocol.revisions import Revision
 from bridge.protocol.shaping import shape_tool
 from bridge.protocol.trace_context import trace_headers

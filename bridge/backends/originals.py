@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bridge.backends.offload import LARGE, run_in_helper
 from bridge.backends.picking import UNREADABLE, decode_exact, encode_exact
 from bridge.backends.reasons import STACK_FIELDS, Secret, hide, reason_in, scrub, without_frames
 from bridge.backends.replies import Format, Secrets, format_of
@@ -13,6 +12,7 @@ from bridge.backends.streaming import MEDIA_TYPES
 from bridge.client.http import HttpReply
 from bridge.client.sse import EVENT_STREAM, EventReader
 from bridge.protocol.content import is_tool_result
+from bridge.protocol.offload import LARGE, run_in_helper
 from bridge.protocol.redaction import Redactor
 from bridge.protocol.values import Call, SilentChannel
 

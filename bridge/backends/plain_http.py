@@ -1,27 +1,23 @@
 """What the kinds that speak plain HTTP have in common: one request a call, and how its reply is read."""
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from bridge.backends import streaming
 from bridge.backends.base import Backend, Tool
-from bridge.backends.offload import LARGE, NeedsHelper, run_in_helper
 from bridge.backends.originals import Original, PlainChannel
 from bridge.backends.reasons import Secret
-from bridge.backends.replies import Reading, Secrets, format_of
+from bridge.backends.replies import Reading, format_of, read_by_size
 from bridge.config.backends import HttpBackendSettings
 from bridge.config.replies import ReplySettings
-from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject
-from bridge.protocol.outline import holds_more_than
+from bridge.protocol.jsonrpc import JsonObject
+from bridge.protocol.offload import IN_THREAD_FROM, LARGE, NeedsHelper
 from bridge.protocol.values import Call
 
-T = TypeVar("T")
-
 # Expressions run in Python, so past this size they leave the event loop.
-_SMALL = 128 * 1024
+_MOST_FOR_EXPRESSIONS = 128 * 1024
 
 
 class PlainHttpBackend(Backend):
@@ -55,28 +51,21 @@ class PlainHttpBackend(Backend):
             content = await reply.read()
             retry_after = reply.headers.get("retry-after", "")
             refusal = partial(reading.refusal, reply.status, form, content, retry_after=retry_after)
-            raise await _off_the_loop(refusal, content, secrets) if len(content) > _SMALL else refusal(secrets)
+            raise await read_by_size(refusal, content, secrets)
         if streams and form.media_type in streaming.MEDIA_TYPES:
             form, content = await streaming.relay(reply, form, reading, call, secrets)
         else:
             content = await reply.read()
         disposition = reply.headers.get("content-disposition", "")
-        if len(content) > _SMALL and form.is_text:
+        if len(content) >= IN_THREAD_FROM and form.is_text:
             success = partial(reading.success, form, content, disposition=disposition)
-            if len(content) <= LARGE and not (reading.result or reading.error_when):
+            if len(content) <= (_MOST_FOR_EXPRESSIONS if reading.result or reading.error_when else LARGE):
                 with suppress(NeedsHelper):
                     return success(_too_slow_here)
-            return await _off_the_loop(success, content, secrets)
+            return await read_by_size(success, content, secrets)
         return reading.success(form, content, secrets, disposition)
 
 
 def _too_slow_here() -> Iterable[Secret]:
     """A reply that has to be searched for secrets takes far longer than one that is passed on."""
     raise NeedsHelper
-
-
-async def _off_the_loop(read: Callable[[Secrets], T], content: bytes, secrets: Secrets) -> T:
-    if await asyncio.to_thread(holds_more_than, content, MAX_VALUES):
-        # A closure cannot be pickled, so the helper gets a function that returns the finished list.
-        return await run_in_helper(partial(read, partial(list, list(secrets()))))
-    return await asyncio.to_thread(read, secrets)

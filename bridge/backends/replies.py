@@ -1,5 +1,6 @@
 """Turn a backend's HTTP reply into an MCP tool result."""
 
+import asyncio
 import base64
 import json
 import re
@@ -7,8 +8,8 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from email.message import Message
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -19,11 +20,13 @@ from bridge.config.expressions import Query
 from bridge.protocol.content import MAX_LEVELS, is_portable, is_tool_result, portable
 from bridge.protocol.errors import BackendFailure, ToolFailure, refused_by_backend
 from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, encode, with_decimals
+from bridge.protocol.offload import IN_THREAD_FROM, run_in_helper
 from bridge.protocol.outline import holds_more_than
 from bridge.protocol.redaction import Redactor
 from bridge.protocol.shaping import text_block
 
 # Asked only when there is something to hide them in.
+T = TypeVar("T")
 Secrets = Callable[[], Iterable[Secret]]
 
 _NOTHING = "The call succeeded and returned no content."
@@ -143,6 +146,16 @@ class Reading(NamedTuple):
         if not (_is_mostly_text(document, top) or is_portable(document)):
             return {"content": [text_block(text)]}
         return {"content": [text_block(text)], "structuredContent": msgspec.Raw(document)}
+
+
+async def read_by_size(read: Callable[[Secrets], T], body: bytes, secrets: Secrets) -> T:
+    """Run a method of `Reading` at once, in a thread or in a helper process."""
+    if len(body) < IN_THREAD_FROM:
+        return read(secrets)
+    if await asyncio.to_thread(holds_more_than, body, MAX_VALUES):
+        # A closure cannot be pickled, so the helper gets a function that returns the finished list.
+        return await run_in_helper(partial(read, partial(list, list(secrets()))))
+    return await asyncio.to_thread(read, secrets)
 
 
 def _is_mostly_text(document: bytes, top: Members) -> bool:

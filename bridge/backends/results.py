@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from bridge.backends.arguments import describe_faults
-from bridge.backends.offload import LARGE, NeedsHelper, run_in_helper, run_search
 from bridge.backends.schema import Schema
 from bridge.protocol.content import UNPORTABLE, is_portable
 from bridge.protocol.errors import BridgeError
 from bridge.protocol.inputs import InputRequired, redacted_questions
 from bridge.protocol.jsonrpc import JsonObject, encode
-from bridge.protocol.redaction import IN_THREAD_FROM, Redactor
+from bridge.protocol.offload import IN_THREAD_FROM, LARGE, NeedsHelper, run_in_helper, run_search
+from bridge.protocol.redaction import Redactor
 from bridge.protocol.shaping import text_block
 from bridge.protocol.values import Call
 

@@ -7,8 +7,8 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from bridge.backends.offload import LARGE, NeedsHelper
 from bridge.protocol.jsonrpc import JsonObject, encode
+from bridge.protocol.offload import LARGE, NeedsHelper
 from bridge.protocol.outline import holds_more_than
 
 _MASK = "the value"

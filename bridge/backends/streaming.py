@@ -3,15 +3,15 @@
 In SSE these are the events' names. In JSON Lines each line is `{"event": NAME, "data": DATA}`.
 """
 
-import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
 from bridge.backends.picking import UNREADABLE
 from bridge.backends.reasons import hide, reason_in
-from bridge.backends.replies import JSON, Format, Reading, Secrets, format_of
+from bridge.backends.replies import JSON, Format, Reading, Secrets, format_of, read_by_size
 from bridge.client import sse
 from bridge.client.http import HttpReply
 from bridge.protocol.errors import BackendFailure
@@ -22,7 +22,6 @@ MAX_LINE = 8192
 
 _NAMES = {"progress", "log", "result", "error"}
 _TEXT = format_of("text/plain")
-_EVENTS_A_TURN = 100
 _ABSENT = msgspec.Raw()
 
 
@@ -68,7 +67,7 @@ async def relay(reply: HttpReply, form: Format, reading: Reading, call: Call, se
     finally:
         reply.close()
     if name == "error" or _tells_of_error(data):
-        raise reading.failure(data, secrets)
+        raise await read_by_size(partial(reading.failure, data), data, secrets)
     if other is None or (not other and form.media_type == sse.EVENT_STREAM):
         raise BackendFailure("The backend's stream ended without a result. The outcome of the call is unknown.")
     return _TEXT, bytes(other)
@@ -79,15 +78,11 @@ async def _events(reply: HttpReply, form: Format) -> AsyncIterator[sse.Event]:
         events: AsyncIterable[sse.Event] = sse.events(reply.chunks(), reply.limit)
     else:
         events = (sse.Event("message", line) async for line in sse.lines(reply.chunks(), reply.limit))
-    count = 0
     async for sent in events:
         event = (
             sent if form.charset == "utf-8" else sse.Event(sent.name, form.decode(sent.data).encode(errors="replace"))
         )
         yield _unwrapped(event) if event.name == "message" else event
-        # One chunk can hold thousands of events, and sending them need never wait.
-        if (count := count + 1) % _EVENTS_A_TURN == 0:
-            await asyncio.sleep(0)
 
 
 def _unwrapped(event: sse.Event) -> sse.Event:

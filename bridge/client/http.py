@@ -2,6 +2,7 @@
 
 import base64
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import sniffio
 
 from bridge import __version__
 from bridge.protocol.errors import BackendFailure, BackendUnreachable
+from bridge.protocol.offload import let_others_run
 
 if TYPE_CHECKING:
     # The settings are slow to import, and the stdio proxy needs none.
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 # Public APIs and their firewalls refuse a request that has none.
 USER_AGENT = {"user-agent": f"mcp-bridge/{__version__}"}
 
+_PIECE = 16 * 1024
+_TURN_SECONDS = 0.01
 _BROKEN = (OSError, RuntimeError, pyqwest.ReadError, pyqwest.WriteError, pyqwest.RemoteProtocolError)
 _CUT_OFF = "The connection to the backend broke before its reply was complete. The outcome of the call is unknown."
 
@@ -80,10 +84,20 @@ class HttpReply:
         return b"".join(parts)
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """Yield the body as it arrives. Whoever frames it applies the limit to each message."""
+        """Yield the body as it arrives. Whoever frames it applies the limit to each message.
+
+        A fast backend never makes its reader wait, and lines are slow to read, so the reader is made to take turns.
+        """
+        busy = 0.0
         try:
             async for part in self._response.content:
-                yield bytes(part)
+                for start in range(0, len(part), _PIECE):
+                    if busy > _TURN_SECONDS:
+                        await let_others_run()
+                        busy = 0
+                    began = time.monotonic()
+                    yield bytes(part[start : start + _PIECE])
+                    busy += time.monotonic() - began
         except _BROKEN as error:
             raise BackendFailure(_CUT_OFF) from error
         finally:

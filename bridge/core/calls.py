@@ -10,7 +10,6 @@ from bridge.access.freshness import Freshness
 from bridge.access.gate import Gate
 from bridge.backends.base import Tool
 from bridge.backends.catalog import Catalog
-from bridge.backends.offload import NeedsHelper
 from bridge.backends.presets import accept
 from bridge.config import Settings
 from bridge.core.deadlines import Deadlines
@@ -28,6 +27,7 @@ from bridge.protocol.errors import (
     UnknownTool,
 )
 from bridge.protocol.jsonrpc import JsonObject
+from bridge.protocol.offload import NeedsHelper
 from bridge.protocol.values import Call, Context, Rights
 
 RETRY_PAUSES = (0.05, 0.25)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 
 from bridge.access.gate import Gate, Ticket
-from bridge.backends.offload import LARGE, let_others_run
 from bridge.config import Settings
 from bridge.core.admission import Admission, Credentials
 from bridge.core.dispatcher import Dispatcher, revision_of
@@ -19,6 +18,7 @@ from bridge.protocol import jsonrpc
 from bridge.protocol.errors import BridgeError, NotAccepted, SessionNotFound, Unavailable
 from bridge.protocol.headers import TRACE, VERSION
 from bridge.protocol.jsonrpc import Payload
+from bridge.protocol.offload import LARGE, let_others_run
 from bridge.protocol.revisions import OLDEST, REVISIONS
 from bridge.protocol.values import Caller, Channel, Context, Session
 

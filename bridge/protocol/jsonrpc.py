@@ -66,13 +66,14 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder().decode
 with_decimals = msgspec.json.Decoder(float_hook=Decimal).decode
 _with_structured = msgspec.json.Decoder(_StructuredReply).decode
+_TOO_MANY, _OR_DIGITS = f"more than {MAX_VALUES} JSON values", f"or {2 * MAX_VALUES} digits in very long numbers"
 _TOO_DEEP = f"The message is nested more than {MAX_DEPTH} levels deep."
 
 
 def decode(body: bytes) -> Any:
     """Decode JSON from a client, within the limits on depth and on the number of values."""
     if len(body) > MAX_VALUES and holds_more_than(body, MAX_VALUES):
-        raise BadEnvelope(f"The message holds more than {MAX_VALUES} JSON values. Send bulk data as text.", _id(body))
+        raise BadEnvelope(f"The message holds {_TOO_MANY}, {_OR_DIGITS}. Send bulk data as text.", _id(body))
     return _within_depth(body, _decode)
 
 
@@ -112,7 +113,7 @@ def _id(body: bytes) -> RequestId | None:
 
 def _within_limits(reply: bytes, decoder: Callable[[bytes], Any]) -> Any:
     if holds_more_than(reply, MAX_VALUES):
-        raise BadEnvelope(f"It holds more than {MAX_VALUES} JSON values outside structuredContent.", _id(reply))
+        raise BadEnvelope(f"It holds {_TOO_MANY} outside structuredContent, {_OR_DIGITS}.", _id(reply))
     return _within_depth(reply, decoder)
 
 

@@ -18,9 +18,11 @@ _NO_STARTS, _NO_BRACKETS, _NO_NUMBERS = _all_but(b",[{"), _all_but(b"[{]}"), _al
 
 
 def holds_more_than(document: bytes, values: int) -> bool:
-    """An empty array or object counts as two."""
+    """An empty array or object counts as two. Very long numbers alone exceed it with twice as many digits."""
     if len(document) <= 2 * values:
         return False
+    if _long_numbers_exceed(document, 2 * values):
+        return True
     # Text that is full of quotes is slow to outline, but seldom has enough commas and brackets to matter.
     if b'\\"' in document[:_PIECE] and len(document.translate(None, _NO_STARTS + b'"')) < values:
         return False
@@ -47,6 +49,16 @@ def has_number_of(document: bytes, digits: int) -> bool:
     if len(document) < digits or b"0" * 8 not in document[:: digits // 8].translate(_ZEROS):
         return False
     return b"0" * digits in b"".join(_outside_strings(document, _NO_NUMBERS)).translate(_ZEROS)
+
+
+def _long_numbers_exceed(document: bytes, digits: int) -> bool:
+    """The time to convert a number grows with the square of its length. Digits count in whole hundreds."""
+    most = digits // 100
+    # Each hundred covers two in a row of these samples.
+    if document[::50].translate(_ZEROS).count(b"00") <= most:
+        return False
+    hundreds = (it.translate(_ZEROS).count(b"0" * 100) for it in _outside_strings(document, _NO_NUMBERS))
+    return any(count > most for count in accumulate(hundreds))
 
 
 def _outside_strings(document: bytes, unwanted: bytes) -> Iterator[bytes]:

@@ -13,8 +13,6 @@ from bridge.protocol.jsonrpc import JsonObject, encode
 from bridge.protocol.named_values import NamedValues, Span
 
 MARK = "[redacted]"
-# Searching more bytes than this would hold up other callers.
-IN_THREAD_FROM = 16 * 1024
 
 # A fraction stays as it was written. Integers of any length are exact anyway.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode

@@ -1,10 +1,10 @@
 """The values that pass between layers: who calls, in which session, and everything about one request."""
 
-import asyncio
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
 import msgspec
 
@@ -12,7 +12,8 @@ from bridge.protocol import jsonrpc
 from bridge.protocol.inputs import Answers, known_capabilities
 from bridge.protocol.jsonrpc import JsonObject
 from bridge.protocol.log_levels import DEFAULT_LEVEL, LEVELS, is_wanted
-from bridge.protocol.redaction import IN_THREAD_FROM, Redactor
+from bridge.protocol.offload import run_search
+from bridge.protocol.redaction import Redactor
 from bridge.protocol.revisions import META_CAPABILITIES, META_LOG_LEVEL, Revision, negotiate
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
@@ -209,7 +210,7 @@ class Call(msgspec.Struct, eq=False):
         if isinstance(token, str | int) and progress > self.last_progress:
             self.last_progress, self.last_total = progress, total
             if self.redactor:
-                message = await _redacted(message, self.redactor)
+                message = await run_search(partial(self.redactor.value, message), message)
             told = {"progressToken": token, "progress": progress, "total": total, "message": message}
             await self.notify("notifications/progress", {name: it for name, it in told.items() if it is not None})
 
@@ -232,12 +233,7 @@ class Call(msgspec.Struct, eq=False):
         level = level if level in LEVELS else DEFAULT_LEVEL
         if is_wanted(level, self.log_level):
             if self.redactor:
-                data, logger = await _redacted([data, logger], self.redactor)
+                told = [data, logger]
+                data, logger = await run_search(partial(self.redactor.value, told), told)
             named = {"logger": logger} if logger else {}
             await self.notify("notifications/message", {"level": level, **named, "data": data})
-
-
-async def _redacted(value: object, redactor: Redactor) -> Any:
-    if len(jsonrpc.encode(value)) < IN_THREAD_FROM:
-        return redactor.value(value)
-    return await asyncio.to_thread(redactor.value, value)

@@ -8,12 +8,12 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from multidict import istr
 
-from bridge.backends.offload import LARGE, let_others_run
 from bridge.config import Settings
 from bridge.core.admission import Credentials
 from bridge.protocol import errors, headers, jsonrpc, revisions
 from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import Payload
+from bridge.protocol.offload import LARGE, let_others_run
 from bridge.transports.challenge import challenge
 from bridge.transports.guard import Guard
 from bridge.transports.whole_response import JSON, WholeResponse

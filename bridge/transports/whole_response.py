@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import HttpVersion10, hdrs, web
 
-from bridge.backends.offload import LARGE, let_others_run
+from bridge.protocol.offload import LARGE, let_others_run
 
 JSON = "application/json"
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from bridge.backends.offload import run_search
 from bridge.backends.reasons import Secret, hide, scrub
 from bridge.client.errors import RemoteError
 from bridge.protocol import errors
@@ -14,6 +13,7 @@ from bridge.protocol.content import portable
 from bridge.protocol.errors import BackendFailure, BridgeError, ResourceNotFound
 from bridge.protocol.inputs import EVERY_CAPABILITY, MissingCapability, map_strings
 from bridge.protocol.jsonrpc import MAX_VALUES, JsonObject, Notification
+from bridge.protocol.offload import run_search
 from bridge.protocol.outline import holds_more_than
 from bridge.protocol.shaping import MAX_COMPLETIONS, only, text_block
 from bridge.protocol.values import Call

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from bridge.protocol.errors import ToolFailure
 from bridge.protocol.jsonrpc import encode
-from bridge.protocol.redaction import IN_THREAD_FROM
 
 T = TypeVar("T")
 
+# Searching more bytes than this for secrets would hold up other callers.
+IN_THREAD_FROM = 16 * 1024
 # Past this size, one pass of a decoder over the worst JSON takes a good part of 100 ms.
 LARGE = 2 * 1024 * 1024
 # `re` keeps the GIL too, and takes some 20 ms to search this much for addresses.
