@@ -15,7 +15,7 @@ import uvloop
 
 from benchmarks import report
 from benchmarks.backend import Echo
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS
 from benchmarks.processes import take_load_core, unwind_on_sigterm
 from benchmarks.results import Run
 from benchmarks.rows import DEFAULT_ROWS, QUICK_ROWS, ROWS
@@ -52,7 +52,9 @@ def _options() -> argparse.Namespace:
     )
     parser.add_argument("--quick", action="store_true", help="only the small-call rows, in one short round")
     parser.add_argument("--rows", nargs="+", choices=[*ROWS, "all"], metavar="ROW", help="default: all but scale")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=[*CONTENDERS], help="default: all")
+    parser.add_argument(
+        "--contenders", nargs="+", choices=CONTENDERS, default=DEFAULT_CONTENDERS, help="default: all but bare"
+    )
     parser.add_argument("--rounds", type=int, help="runs of each gateway in each row (default: 3)")
     parser.add_argument("--seconds", type=float, help="length of a run, and of the first warm-up (default: 2.5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample, for `-m benchmarks.chart`")

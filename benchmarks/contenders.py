@@ -45,6 +45,11 @@ class Contender:
     label: str
     start: Callable[[Site, Scenario], Awaitable[Gateway]]
     cannot_serve: tuple[type[Client], ...] = ()
+    # If not, it runs only when named, in the rows of calls, and no ratio is taken to it.
+    is_peer: bool = True
+
+    def serves(self, scenario: Scenario) -> bool:
+        return scenario.client not in self.cannot_serve and (self.is_peer or scenario.work == "call")
 
 
 async def start_bridge(site: Site, scenario: Scenario, **changed: Any) -> Gateway:
@@ -112,6 +117,10 @@ async def _fastmcp(site: Site, scenario: Scenario) -> Gateway:
     return await _proxy(site, scenario, python, _PEERS / "fastmcp_proxy.py")
 
 
+async def _bare(site: Site, scenario: Scenario) -> Gateway:
+    return await _proxy(site, scenario, sys.executable, _PEERS / "bare_proxy.py")
+
+
 async def _proxy(site: Site, scenario: Scenario, *command: str | Path) -> Gateway:
     settings = {
         "url": f"{site.backend_url}/tools/run",
@@ -134,4 +143,6 @@ CONTENDERS = {
     "typescript": Contender("TypeScript SDK 1.32", partial(_typescript, "typescript", TYPESCRIPT_SDK), (ModernClient,)),
     "typescript2": Contender("TypeScript SDK 2.6", partial(_typescript, "typescript2", TYPESCRIPT_SDK_2), (SseClient,)),
     "fastmcp": Contender("FastMCP 4.2", _fastmcp),
+    "bare": Contender("Libraries alone", _bare, is_peer=False),
 }
+DEFAULT_CONTENDERS = [name for name, contender in CONTENDERS.items() if contender.is_peer]

@@ -61,8 +61,8 @@ def _entries(row: Row, names: list[str]) -> Iterator[tuple[Entry, Contender, Sce
             yield Entry(contender.label, is_reference=False), contender, row.scenario
             if row.baseline:
                 yield Entry(f"{contender.label}, baseline", is_reference=True), contender, row.baseline
-        elif not row.baseline and row.scenario.client not in contender.cannot_serve:
-            yield Entry(contender.label, is_reference=True), contender, row.scenario
+        elif not row.baseline and contender.serves(row.scenario):
+            yield Entry(contender.label, is_reference=contender.is_peer), contender, row.scenario
 
 
 @contextmanager
