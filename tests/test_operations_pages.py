@@ -24,6 +24,7 @@ FIXED = {
     "GET streams": stream_opener.STREAMS_PER_SESSION,
     "Nesting": jsonrpc.MAX_DEPTH,
     "JSON values": jsonrpc.MAX_VALUES,
+    "Digits in": 2 * jsonrpc.MAX_VALUES,
     "Time to check arguments": base.CHECK_SECONDS,
     "Messages in a batch": jsonrpc.MAX_BATCH,
     "An idle connection": server.IDLE_CONNECTION_SECONDS,
