@@ -1,6 +1,7 @@
 """Keys, live checks, and the rule for when a session id stands in for a key."""
 
 import asyncio
+import itertools
 import logging
 import time
 
@@ -78,6 +79,31 @@ async def test_a_tool_switched_off_and_on_applies_to_open_sessions(deploy, conne
     assert (await client.call("echo")).code == -32602
     await site.change(tool_status.set_enabled, "echo", enabled=True)
     assert "echo" in await client.tool_names()
+
+
+@pytest.mark.parametrize("taken", ["key", "subscription", "tool"])
+async def test_access_that_ends_in_the_last_turn_before_the_backend_stops_the_call(
+    deploy, connect, backend, tag, monkeypatch, taken
+):
+    site = await deploy(redis=None)
+    client = await connect(site, STATELESS, account := await site.account())
+    take = {
+        "key": lambda db: keys.revoke(db, account.key_id),
+        "subscription": lambda db: subscriptions.remove(db, account.name, ["*"]),
+        "tool": lambda db: tool_status.set_enabled(db, "echo", enabled=False),
+    }[taken]
+    turns = itertools.count(1)
+
+    async def keep_step():
+        if next(turns) == 2:
+            await site.change(take)
+
+    monkeypatch.setattr("bridge.core.calls.keep_step", keep_step)
+    # A revocation also stops running calls, which would hide a missing check.
+    monkeypatch.setattr("bridge.core.running.Job.stop", lambda *_: None)
+    reply = await client.call("echo", {"tag": tag})
+    assert reply.error["code"] == {"key": -32001, "subscription": -32003, "tool": -32602}[taken]
+    assert not backend.tagged(tag)
 
 
 async def test_a_key_that_expires_stops_working_and_its_stream_closes(site, connect):

@@ -25,8 +25,8 @@ from bridge.protocol.outline import holds_more_than
 from bridge.protocol.redaction import Redactor
 from bridge.protocol.shaping import text_block
 
-# Asked only when there is something to hide them in.
 T = TypeVar("T")
+# Asked only when there is something to hide them in.
 Secrets = Callable[[], Iterable[Secret]]
 
 _NOTHING = "The call succeeded and returned no content."

@@ -27,8 +27,8 @@ from bridge.protocol.errors import (
     UnknownTool,
 )
 from bridge.protocol.jsonrpc import JsonObject
-from bridge.protocol.offload import NeedsHelper
-from bridge.protocol.values import Call, Context, Rights
+from bridge.protocol.offload import NeedsHelper, keep_step
+from bridge.protocol.values import Call, Caller, Context, Rights
 
 RETRY_PAUSES = (0.05, 0.25)
 
@@ -111,13 +111,12 @@ class Tools:
         return "", method
 
     async def _run(self, call: Call, name: str, arguments: JsonObject, find: Find) -> JsonObject:
+        await keep_step()
         context = call.context
         user_id = context.caller.user_id
         if not self._rates.spend_reserved(user_id):
             await self._rates.spend(user_id, self._calls_per_minute)
-        if not self._gate.vouches_for(context.caller):
-            context.caller = await self._gate.confirm(context.caller)
-        tool = find(context.caller.rights, name)
+        tool = self._find_now(context.caller, name, find) or await self._find_again(call, name, find)
         # Not `name`, which for a resource is any URI that fits a template.
         backend, target = tool.backend, tool.name
         rate = tool.offer.settings.calls_per_minute
@@ -127,7 +126,6 @@ class Tools:
         place = at_once or await self._traffic.wait(call, backend)
         ticker = None
         try:
-            # The last check comes after the last wait, so no call starts after a revocation has returned.
             if rate or not (at_once and backend.http.ready):
                 await backend.http.get_ready()
                 tool = await self._find_again(call, name, find)
@@ -135,6 +133,9 @@ class Tools:
                 arguments = _accepted(tool, arguments, context)
             except NeedsHelper:
                 arguments = await tool.accept_in_helper(arguments, context.caller)
+            await keep_step()
+            # The last check comes after the last wait, so no call starts after a revocation has returned.
+            if not self._find_now(context.caller, name, find):
                 await self._find_again(call, name, find)
             if "progressToken" in call.meta:
                 ticker = ProgressTicker(call, tool.backend.settings.progress_every)
@@ -150,7 +151,12 @@ class Tools:
                 ticker.stop()
         if backend.breaker.runs:
             backend.breaker.answered(target)
+        await keep_step()
         return result
+
+    def _find_now(self, caller: Caller, name: str, find: Find) -> Tool | None:
+        """Check access if that needs no wait. If not, `_find_again` has the answer."""
+        return find(caller.rights, name) if self._gate.vouches_for(caller) else None
 
     async def _find_again(self, call: Call, name: str, find: Find) -> Tool:
         """Check access after a wait."""

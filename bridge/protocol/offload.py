@@ -1,9 +1,13 @@
-"""Do long work in a helper process. A thread is not enough: msgspec and jsonschema-rs never let go of the GIL."""
+"""Share the event loop: take turns on it, and move long work off it.
+
+A thread is often not enough for that, since msgspec and jsonschema-rs never let go of the GIL.
+"""
 
 import asyncio
 import gc
 import signal
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from bridge.protocol.errors import ToolFailure
@@ -23,6 +27,16 @@ _PAUSE_SECONDS = 0.002
 
 class NeedsHelper(Exception):
     """This work could hold up other callers. Begin it again with `run_in_helper`."""
+
+
+@types.coroutine
+def keep_step() -> Generator[None, None, None]:
+    """Let the other requests of this turn of the loop reach the same point.
+
+    A short stretch of code that runs for each of them in a row stays in the processor's caches, and they then share
+    their trips to Redis and to the HTTP client's thread. It is `asyncio.sleep(0)` at a quarter of the instructions.
+    """
+    yield
 
 
 async def let_others_run() -> None:

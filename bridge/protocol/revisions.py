@@ -66,6 +66,8 @@ LEGACY = {version: each for version, each in REVISIONS.items() if not each.moder
 OLDEST, NEWEST_LEGACY, MODERN = V2024_11_05, V2025_11_25, V2026_07_28
 # What Streamable HTTP assumes of a request with neither a session nor a version header.
 ASSUMED = V2025_03_26
+# No set, since a client may state a list as its version.
+_NOT_MODERN = (None, *LEGACY)
 
 
 def negotiate(requested: str) -> Revision:
@@ -75,7 +77,7 @@ def negotiate(requested: str) -> Revision:
 
 def names_modern(version: object) -> bool:
     """Any stated version but the four legacy dates is judged by the modern rules."""
-    return version is not None and not (isinstance(version, str) and version in LEGACY)
+    return version not in _NOT_MODERN
 
 
 def is_modern_request(payload: Payload | None) -> bool:

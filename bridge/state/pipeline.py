@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bridge.protocol.errors import Unavailable
+from bridge.protocol.offload import keep_step
 from bridge.protocol.wording import described
 from bridge.state.connections import OUT_OF_REACH, Link
 
@@ -104,6 +105,7 @@ class Pipeline:
     async def _send_forever(self) -> None:
         while True:
             await self._wanted.wait()
+            await keep_step()
             self._wanted.clear()
             groups, self._groups = self._groups, {}
             await self._settle(groups)

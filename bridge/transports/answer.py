@@ -1,6 +1,7 @@
 """The response to one POST of Streamable HTTP."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -90,13 +91,13 @@ class Answer:
             await self._opening
         elif reply.body and (self._accepts.json or reply.status != 200):
             # So that `tick` opens no stream from now on.
-            self._began = float("inf")
+            self._began = math.inf
             return self._with_session(WholeResponse(reply.body, reply.status))
         elif not reply.body and not (self._accepts.events and jsonrpc.requests_in(self._payload)):
             return WholeResponse(status=202)
         else:
             # For a client that reads nothing else, and for a cancelled request, which gets a stream with no reply.
-            self._began = float("inf")
+            self._began = math.inf
             self._events = EventStream(self._request, self._core)
             self._with_session(self._events.response)
             await self._events.start()

@@ -8,6 +8,7 @@ from bridge.core.dispatcher import revision_of
 from bridge.protocol import errors, headers, jsonrpc, revisions
 from bridge.protocol.errors import BridgeError
 from bridge.protocol.jsonrpc import Request
+from bridge.protocol.offload import keep_step
 from bridge.protocol.values import Context
 from bridge.transports.answer import Answer
 from bridge.transports.intake import EVENT_STREAM, Intake, accepts
@@ -34,6 +35,7 @@ class Streamable:
             if session_id and not revisions.names_modern(version):
                 caller, session = await core.admission.enter(credentials, session_id)
             else:
+                await keep_step()
                 caller = await core.admission.identify(credentials)
         except BridgeError as error:
             return intake.refusal(request, error, await intake.unread_payload(request, error))

@@ -1,6 +1,5 @@
 """A response whose whole body is at hand."""
 
-import asyncio
 import time
 from collections.abc import Coroutine
 from email.utils import formatdate
@@ -9,7 +8,7 @@ from typing import Any
 
 from aiohttp import HttpVersion10, hdrs, web
 
-from bridge.protocol.offload import LARGE, let_others_run
+from bridge.protocol.offload import LARGE, keep_step, let_others_run
 
 JSON = "application/json"
 
@@ -53,11 +52,10 @@ class WholeResponse(web.StreamResponse):
         body, self._content = self._content, b""
         if len(body) > _SMALL:
             await self._write_in_pieces(memoryview(body))
-            body = b""
-        elif body:
+        else:
             # The replies of one turn of the loop then leave together, and wake a proxy on this host once.
-            await asyncio.sleep(0)
-        await self._writer.write_eof(body)
+            await keep_step()
+            await self._writer.write_eof(body)
 
     async def _write_in_pieces(self, rest: memoryview) -> None:
         self._writer.send_headers()
@@ -66,3 +64,4 @@ class WholeResponse(web.StreamResponse):
             await self._writer.write(rest[:LARGE])
             rest = rest[LARGE:]
         await self._writer.write(rest)
+        await self._writer.write_eof()
