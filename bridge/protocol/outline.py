@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 _PIECE = 16 * 1024
+# Python refuses to convert more digits.
+_LONGEST_INTEGER = 4300
 _DIGITS = b"0123456789"
 # As signed bytes, an opening bracket is 1 and a closing one -1.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -21,12 +23,20 @@ def holds_more_than(document: bytes, values: int) -> bool:
     """An empty array or object counts as two. Very long numbers alone exceed it with twice as many digits."""
     if len(document) <= 2 * values:
         return False
-    if _long_numbers_exceed(document, 2 * values):
-        return True
+    count = _values_up_to(document, values)
+    return count >= values or (count * _LONGEST_INTEGER > 2 * values and _long_numbers_exceed(document, 2 * values))
+
+
+def _values_up_to(document: bytes, most: int) -> int:
+    """Stops counting at `most`. Below that, it may count too many."""
     # Text that is full of quotes is slow to outline, but seldom has enough commas and brackets to matter.
-    if b'\\"' in document[:_PIECE] and len(document.translate(None, _NO_STARTS + b'"')) < values:
-        return False
-    return any(count >= values for count in accumulate(map(len, _outside_strings(document, _NO_STARTS))))
+    if b'\\"' in document[:_PIECE] and (count := len(document.translate(None, _NO_STARTS + b'"'))) < most:
+        return count
+    count = 0
+    for starts in _outside_strings(document, _NO_STARTS):
+        if (count := count + len(starts)) >= most:
+            break
+    return count
 
 
 def nests_deeper_than(document: bytes, levels: int) -> bool:
