@@ -73,7 +73,7 @@ async def _sessions(gateway: Gateway, scenario: Scenario, count: int) -> AsyncIt
             await client.open()
 
     try:
-        await _concurrently(open_some, _PATIENCE_SECONDS + count / 30)
+        await _concurrently(open_some, count, _PATIENCE_SECONDS + count / 30)
         yield clients.copy()
     finally:
         for client in clients:
@@ -92,12 +92,12 @@ async def _take_turns(clients: deque[Client], work: Work, seconds: float) -> lis
             latencies.append(time.perf_counter() - started)
             clients.append(client)
 
-    await _concurrently(run, seconds + _PATIENCE_SECONDS)
+    await _concurrently(run, len(clients), seconds + _PATIENCE_SECONDS)
     return latencies
 
 
-async def _concurrently(job: Callable[[], Awaitable[None]], timeout: float) -> None:
-    tasks = [asyncio.ensure_future(job()) for _ in range(CONCURRENCY)]
+async def _concurrently(job: Callable[[], Awaitable[None]], clients: int, timeout: float) -> None:
+    tasks = [asyncio.ensure_future(job()) for _ in range(min(CONCURRENCY, clients))]
     try:
         async with asyncio.timeout(timeout):
             await asyncio.gather(*tasks)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from benchmarks.clients import Client, ModernClient, SseClient, StreamableClient
 
-# Requests in flight, in every row.
+# Requests in flight, in every row that has as many sessions.
 CONCURRENCY = 32
 
 Metric = Literal["rate", "cpu_us", "stream_kb"]
@@ -43,6 +43,7 @@ ROWS = {
     "streamable": Row("Small calls, Streamable HTTP", _PLAIN),
     "modern": Row("Small calls, 2026-07-28", Scenario(client=ModernClient)),
     "sse": Row("Small calls, legacy SSE", _SSE),
+    "single": Row("Small calls, one client", Scenario(sessions=1, users=1)),
     "replicas": Row("Legacy SSE, each POST on the other replica", replace(_SSE, replicas=2), "cpu_us", baseline=_SSE),
     "large": Row("1 MiB each way", Scenario(text_bytes=2**20)),
     "list": Row("tools/list, 1,000 tools", Scenario(work="list", tools=1_000)),
