@@ -294,6 +294,18 @@ async def test_a_stream_to_an_http_1_0_client_ends_with_its_connection(site, acc
     assert (await asyncio.wait_for(reader.read(), 10)).endswith(b'"result":{}}\n\n')
 
 
+async def test_a_call_without_a_session_runs_though_its_client_leaves_at_once(site, account, connect, backend, tag):
+    # Its key is known from here on, so nothing is waited for.
+    await (await connect(site, STATELESS, account)).request("ping")
+    params = {"name": "echo", "arguments": {"tag": tag}}
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    head = f"POST /mcp HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {account.key}\r\nContent-Length: {len(call)}"
+    for _ in range(5):
+        with socket.create_connection(tuple(site.replicas[0].address)) as connection:
+            connection.sendall(f"{head}\r\n\r\n{call}".encode())
+    await eventually(lambda: len(backend.tagged(tag)) == 5)
+
+
 async def test_head_gets_the_length_and_no_body(site, cleanup):
     reader, writer = await asyncio.open_connection(*site.replicas[0].address)
     cleanup.callback(writer.close)

@@ -35,12 +35,16 @@ class Streamable:
             if session_id and not revisions.names_modern(version):
                 caller, session = await core.admission.enter(credentials, session_id)
             else:
-                await keep_step()
                 caller = await core.admission.identify(credentials)
         except BridgeError as error:
             return intake.refusal(request, error, await intake.unread_payload(request, error))
         try:
-            payload = jsonrpc.parse(await intake.body(request))
+            body = await intake.body(request)
+            if session is None:
+                # Not before the body is read: it is gone once its client has left.
+                await keep_step()
+            payload = jsonrpc.parse(body)
+            del body  # it may be large, and the call long
             revision = revision_of(payload, session, version, revisions.ASSUMED)
             accepted = accepts(request.headers.get(hdrs.ACCEPT, ""))
             if not (accepted.json or accepted.events):
