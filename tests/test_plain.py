@@ -104,6 +104,14 @@ async def test_a_redirect_is_the_backends_fault_and_not_the_scripts(client):
     assert (await run(client, "reply", {"status": 302, "body": "moved"})).status == 502
 
 
+@pytest.mark.parametrize("shift", range(3))
+async def test_a_stream_that_goes_on_after_its_result_is_cut_at_a_line(client, shift):
+    result = f'{{"event":"result","data":"{"x" * shift}"}}\n'
+    after = f'{{"event":"log","data":"{"語" * 20_000}"}}\n'
+    reply = await run(client, "reply", {"content_type": "application/x-ndjson", "body": result + after})
+    assert (reply.status, reply.body) == (200, result.encode())
+
+
 async def test_a_wrong_body_is_named(client):
     reply = await client.http("POST", "/tools/run", body=b"{oops")
     assert (reply.status, reply.code) == (400, "invalid")

@@ -27,6 +27,7 @@ class Original(HttpReply):
         self.status, self.headers, self.limit = reply.status, reply.headers, reply.limit
         self.body = bytearray()
         self.read_whole = False
+        self._is_midway = False
         self._reply = reply
         self._call = call
         self._secrets = secrets
@@ -37,10 +38,12 @@ class Original(HttpReply):
         return body
 
     async def chunks(self) -> AsyncIterator[bytes]:
+        self._is_midway = True
         async for chunk in self._reply.chunks():
             if len(self.body) <= self.limit:
                 self.body += chunk
             yield chunk
+        self._is_midway = False
 
     def close(self) -> None:
         self._reply.close()
@@ -51,6 +54,9 @@ class Original(HttpReply):
         body, form, redactor = bytes(self.body), format_of(self.content_type), self._call.redactor
         if len(body) > self.limit:
             return None
+        if self._is_midway:
+            # Reading stopped at the result, and what came with it may end within a line or a character.
+            body = body[: max(body.rfind(b"\n"), body.rfind(b"\r")) + 1]
         if redactor and "content-disposition" in headers:
             headers["content-disposition"] = redactor.text(headers["content-disposition"])
         if not (failed or (form.is_text and (redactor or not self.read_whole))):
