@@ -293,7 +293,7 @@ async def test_check_doubts_a_backend_that_refuses_its_probe(offline, backend, t
 
 async def test_check_points_out_a_public_url_that_ends_in_mcp(offline):
     offline.configure(public_url="https://api.example.com/mcp/")
-    assert "https://api.example.com/mcp/mcp" in (await offline.cli("check")).stdout
+    assert "the path /mcp/mcp." in (await offline.cli("check")).stdout
 
 
 async def test_serve_says_when_its_port_is_taken(offline):

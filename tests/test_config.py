@@ -88,9 +88,10 @@ def test_a_wrong_file_is_named_with_the_setting_and_the_cause(load, tmp_path, co
     assert expected in str(raised.value)
 
 
-def test_only_a_setting_of_the_same_kind_of_backend_is_suggested(load):
-    with pytest.raises(OperatorError, match=r"unknown setting$"):
-        load(BACKEND + "    spek: api.json")
+@pytest.mark.parametrize("name", ["center", "openapi", "tools"])
+def test_only_a_setting_of_the_same_kind_of_backend_is_suggested(load, name):
+    with pytest.raises(OperatorError, match=r"spek: unknown setting\n.*timout: .* `timeout`"):
+        load(BACKEND.replace("center", name) + "    spek: api.json\n    timout: 1")
 
 
 @pytest.mark.parametrize("name", ["bridge.yml", "bridge.yaml.txt"])

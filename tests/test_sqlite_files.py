@@ -40,7 +40,8 @@ async def test_a_damaged_file_is_named_with_the_way_to_restore_it(tmp_path, kept
     whole = (file := tmp_path / "bridge.db").read_bytes()
     file.write_bytes(whole[:kept_bytes].ljust(len(whole), b"x"))
     restore = "db", "restore", tmp_path / "backup.db", "-c", config
-    assert "damaged. Stop the bridge, move its files aside" in (await run_cli(*restore, status=1)).stderr
+    told = (await run_cli(*restore, status=1)).stderr
+    assert f"move the file aside, and run `db restore`. (SQLite at {file}: " in told
 
     file.rename(tmp_path / "damaged.db")
     await run_cli(*restore)

@@ -1,6 +1,8 @@
 """Upstreams that are down, slow, forgetful or wrong, and the bounds on their sessions."""
 
 import asyncio
+import logging
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -123,6 +125,15 @@ async def test_the_upstreams_401_is_not_the_clients(behind, server, connect):
     server.script["tools/call"] = always(lambda: error(None, -32000, "Token own-secret expired", 401))
     reply = await (await connect(await behind(headers={"X-Token": "own-secret"}), SESSION)).call("work")
     assert (reply.status, reply.failure) == (200, "The MCP server refused the bridge's request: Token [hidden] expired")
+
+
+async def test_the_status_of_an_upstreams_refusal_is_logged(behind, server, connect, caplog):
+    client = await connect(await behind(), SESSION)
+    with caplog.at_level(logging.INFO, "bridge.core.observer"):
+        for status in (401, 429):
+            server.script["tools/call"] = always(partial(error, None, -32000, "No.", status))
+            await client.call("work")
+    assert [it.fields["backend_status"] for it in caplog.records if it.name == "bridge.core.observer"] == [401, 429]
 
 
 async def test_a_required_visit_to_a_url_is_put_in_each_eras_form(behind, server, connect):

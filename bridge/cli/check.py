@@ -56,7 +56,7 @@ async def _examine(settings: Settings) -> list[JsonObject]:
 
 def _examine_public_url(settings: Settings) -> Iterator[JsonObject]:
     if settings.path_prefix.endswith(("/mcp", "/mcp/sse")):
-        yield _line("warning", "public_url", f"The bridge adds /mcp, so clients are given {settings.public_url}/mcp.")
+        yield _line("warning", "public_url", f"It is followed by /mcp, giving the path {settings.path_prefix}/mcp.")
 
 
 async def _examine_auth(settings: Settings) -> list[JsonObject]:

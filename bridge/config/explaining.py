@@ -1,8 +1,8 @@
 """Say what is wrong with a setting, in an operator's words and not pydantic's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import get_args
+from typing import get_args, get_origin
 
 from pydantic_core import ErrorDetails
 
@@ -31,10 +31,14 @@ def explain(error: ErrorDetails) -> str:
 
 
 def _settings_under(path: Sequence[str]) -> set[str]:
-    """A step of the path is a setting, a backend's kind, or a name that the operator chose."""
+    """A step of the path is a setting or a backend's kind. The names that the operator chose are skipped."""
     sections: list[type[Section]] = [Settings]
-    for step in path:
-        inner = [each for it in sections for each in _sections_in(_annotation(it, step))]
+    steps = iter(path)
+    for step in steps:
+        annotations = [_annotation(it, step) for it in sections]
+        if any(get_origin(it) in (dict, Mapping) for it in annotations):
+            next(steps, None)
+        inner = [each for it in annotations for each in _sections_in(it)]
         sections = inner or [it for it in sections if step in get_args(_annotation(it, "kind"))] or sections
     return {field.alias or name for it in sections for name, field in it.model_fields.items()}
 

@@ -25,7 +25,7 @@ PATIENCE = 3.0
 FORMAT = "1"
 OUT_OF_REACH = "The database is out of reach. Try again shortly."
 
-_DAMAGED = "The database is damaged. Stop the bridge, move its files aside, and run `mcp-bridge db restore`."
+_DAMAGED = "A database is damaged. If it is the bridge's, stop that, move the file aside, and run `db restore`."
 _THREADS = 4
 _LOCK_SECONDS = 30
 _MIGRATION_LOCK = 0x6D6370
@@ -63,8 +63,9 @@ class Database:
                 yield connection
         except SQLAlchemyError as error:
             cause = getattr(error, "orig", error)
-            is_damaged = getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
-            raise Unavailable(_DAMAGED if is_damaged else OUT_OF_REACH) from cause
+            if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+                raise Unavailable(_DAMAGED) from OSError(f"{self.description}: {cause}")
+            raise Unavailable(OUT_OF_REACH) from cause
         finally:
             # A query that was running at `close` has only now given its connection back.
             if self._closed:

@@ -117,7 +117,9 @@ class McpBackend(Backend):
                     }
                     result = {"resultType": "input_required", "inputRequests": asked}
                 case _:
-                    raise await replies.error_of(error, tool.offer.name, call, self.secrets(call)) from None
+                    told = await replies.error_of(error, tool.offer.name, call, self.secrets(call))
+                    told.backend_status = error.http_status if error.http_status >= 300 else None
+                    raise told from None
         if result.get("resultType") != "input_required" or method == "completion/complete":
             clean = partial(replies.result_of, method, result)
             result = await asyncio.to_thread(clean) if _is_large(result) else clean()
