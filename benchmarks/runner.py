@@ -45,8 +45,8 @@ async def run_row(name: str, plan: Plan, backend_url: str) -> RowResult:
                     running.append((entry, gateway, scenario))
 
         for number in range(plan.rounds):
-            # The first warm-up is long enough for a JIT compiler; later ones only wake the caches.
-            warm_up = plan.seconds if number == 0 else plan.seconds / 10
+            # Node.js takes about six seconds to reach its full speed. Later warm-ups only wake the caches.
+            warm_up = plan.seconds * 3 if number == 0 else plan.seconds / 10
             for entry, gateway, scenario in running:
                 if not entry.error:
                     with _noting_failure(entry):
