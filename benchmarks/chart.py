@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.contenders import CONTENDERS
 from benchmarks.report import figure
 from benchmarks.results import UNITS, RowResult, Run
 
 _WIDTH, _MARGIN, _LINE = 760, 16, 22
 _BAR_LEFT, _BAR_WIDTH = 170, 450
-_BRIDGE, _REFERENCE = "#1f6feb", "#afb8c1"
+_BRIDGE, _OTHER = "#1f6feb", "#afb8c1"
 # The opaque ground keeps the text readable on a dark page.
 _DOCUMENT = """\
 <svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"
@@ -35,7 +36,7 @@ def _panel(row: RowResult) -> list[str]:
     longest = max(entry.median(row.metric) for entry in row.measured())
     for entry in row.measured():
         width = max(1, round(entry.median(row.metric) / longest * _BAR_WIDTH))
-        colour = _REFERENCE if entry.is_reference else _BRIDGE
+        colour = _BRIDGE if entry.label == CONTENDERS["bridge"].label else _OTHER
         lines.append(
             f'<text x="{_BAR_LEFT - 8}" text-anchor="end">{escape(entry.label)}</text>'
             f'<rect x="{_BAR_LEFT}" y="-13" width="{width}" height="16" fill="{colour}"/>'
