@@ -1,4 +1,4 @@
-FROM python:3.14-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /src
 COPY setup.cfg pyproject.toml ./
 COPY bridge bridge
@@ -6,7 +6,7 @@ RUN python -m venv /opt/bridge \
     && /opt/bridge/bin/pip install --no-cache-dir '.[postgres,otel]' \
     && /opt/bridge/bin/pip uninstall --yes pip setuptools
 
-FROM python:3.14-slim
+FROM python:3.15-slim
 COPY --from=build /opt/bridge /opt/bridge
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin bridge \
     && install --directory --owner bridge --group bridge /data

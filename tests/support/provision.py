@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 CACHE = (Path(__file__).resolve().parents[2] / ".cache").resolve()
-NODE_MAJOR = 22
+NODE_MAJOR = 26
 
 # Debian keeps servers off an ordinary user's PATH.
 _SERVER_DIRECTORIES = ("/usr/local/sbin", "/usr/sbin", "/sbin", "/usr/lib/postgresql/*/bin")
@@ -46,7 +46,7 @@ def node() -> Path:
 
 
 def python(version: str) -> Path:
-    """Return the path of that Python, such as 3.14: the one on PATH, else conda-forge's."""
+    """Return the path of that Python, such as 3.15: the one on PATH, else conda-forge's."""
     return _find(f"python{version}") or _from_conda_forge("python", version) / "python"
 
 
