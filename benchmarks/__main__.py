@@ -32,7 +32,7 @@ def main() -> int:
     run = Run(_machine(), plan.rounds, plan.seconds)
     try:
         uvloop.run(_run_rows(run, options.rows, plan))
-    except (KeyboardInterrupt, asyncio.CancelledError):
+    except KeyboardInterrupt, asyncio.CancelledError:
         return 130
     finally:
         if options.json:

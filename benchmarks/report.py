@@ -17,7 +17,7 @@ def table(row: RowResult) -> str:
         grid = [["", *cells[0][1]]] + [[label, *columns.values()] for label, columns in cells]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         for label, *values in grid:
-            lines.append("   ".join([f"  {label:20}", *map(str.rjust, values, widths[1:])]))
+            lines.append("   ".join([f"  {label:20}", *map(str.rjust, values, widths[1:], strict=True)]))
     lines += [f"  {entry.label} FAILED: {entry.error}" for entry in row.entries if entry.error]
     return "\n".join(lines)
 

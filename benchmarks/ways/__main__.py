@@ -39,7 +39,7 @@ def main() -> None:
         uvloop.run(_run(options, gateway_core, load_core))
     except BenchmarkError as error:
         sys.exit(f"Failed: {error}")
-    except (KeyboardInterrupt, asyncio.CancelledError):
+    except KeyboardInterrupt, asyncio.CancelledError:
         sys.exit(130)
 
 

@@ -170,7 +170,7 @@ class Watch:
         client.close()
         try:
             right = case.check(msgspec.json.decode(reply))
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             right = False
         if not right:
             raise BenchmarkError(f"a wrong reply to {case.body[:100]!r}: {reply[:300]!r}")

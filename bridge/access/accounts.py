@@ -17,7 +17,7 @@ from bridge.database.tables import api_keys, identities, memberships, permission
 from bridge.protocol.values import Rights
 
 # A key by its digest or id, or an outside identity by its subject and issuer.
-Lookup = tuple[Literal["sha256", "id"], str] | tuple[Literal["identity"], str, str]
+type Lookup = tuple[Literal["sha256", "id"], str] | tuple[Literal["identity"], str, str]
 
 
 class Grants(msgspec.Struct, frozen=True, gc=False):

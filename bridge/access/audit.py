@@ -33,7 +33,7 @@ COLUMNS = [column.name for column in audit.c if column.name != "id"]
 _INSERT = f"INSERT INTO audit ({','.join(COLUMNS)}) {{}} ON CONFLICT DO NOTHING"
 
 # The values of COLUMNS, in their order.
-Row = tuple[float, str, str, str, str, str, str, str, float, str]
+type Row = tuple[float, str, str, str, str, str, str, str, float, str]
 
 
 def storable(target: str, longest: int = MAX_TARGET) -> str:

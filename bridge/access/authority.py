@@ -67,7 +67,7 @@ class Remote:
             raise self.fault(type(error.__cause__).__name__ if error.__cause__ else "its reply is too large") from None
         try:
             return reply.status, msgspec.json.decode(content.decode("utf-8-sig"))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return reply.status, None
 
     def fault(self, cause: str) -> Unavailable:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 ATTRIBUTE = "attributes."
 # Each column, with the other names that exports give it.

@@ -169,7 +169,7 @@ def _attributes(record: Record) -> dict[str, str]:
     given = record.get("attributes") or {}
     try:
         attributes = msgspec.json.decode(given) if isinstance(given, str) else given
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         attributes = None
     if not isinstance(attributes, dict):
         raise ValueError(f"`attributes` must be a JSON object. Or give each a column, named {ATTRIBUTE}NAME")

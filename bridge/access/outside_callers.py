@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-from typing import TYPE_CHECKING
 
 from bridge.access import keys, sign_ins
 from bridge.access.accounts import User, rights_now
@@ -13,21 +12,16 @@ from bridge.access.vault import Vault
 from bridge.config import Settings
 from bridge.protocol.errors import Unauthenticated
 from bridge.protocol.values import Caller, Token
-
-if TYPE_CHECKING:
-    from bridge.access.oauth import OAuth
+lazy from bridge.access.oauth import OAuth
 
 
 def open_platform(settings: Settings) -> Platform | None:
     return Platform(settings.auth.verify_url, settings.auth.verify) if settings.auth.verify_url else None
 
 
-def open_oauth(settings: Settings) -> "OAuth | None":
+def open_oauth(settings: Settings) -> OAuth | None:
     if not (settings.auth.oauth and settings.public_url):
         return None
-    # The JWT library is slow to import.
-    from bridge.access.oauth import OAuth
-
     return OAuth(settings.auth.oauth, settings.public_url)
 
 

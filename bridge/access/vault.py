@@ -33,5 +33,5 @@ class Vault:
         """None if it was altered, or sealed under another secret."""
         try:
             return AESGCM(self.key(purpose)).decrypt(sealed[:_NONCE], sealed[_NONCE:], None)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             return None

@@ -2,14 +2,12 @@
 
 import asyncio
 import re
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from aiohttp import web
 
 from bridge.core.assembly import Core
-
-if TYPE_CHECKING:
-    from bridge.admin.site import Site
+lazy from bridge.admin.site import Site
 
 API, CONSOLE = "/admin/api", "/console"
 
@@ -44,9 +42,7 @@ class Admin:
             self._site = self._site or await asyncio.to_thread(self._load)
         return await self._site.handle(request, ours[1], ours[2])
 
-    def _load(self) -> "Site":
-        from bridge.admin.site import Site
-
+    def _load(self) -> Site:
         return Site(*self._parts)
 
     def close(self) -> None:

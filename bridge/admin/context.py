@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from sqlalchemy import Connection, RowMapping, Table, select
 
@@ -14,9 +14,6 @@ from bridge.admin.pools import BoundedPool
 from bridge.admin.tokens import Tokens
 from bridge.core.assembly import Core
 from bridge.protocol.errors import NoSuchRoute
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 TRANSPORT = "console"
 MAX_TARGET = 2000
@@ -54,14 +51,14 @@ class AdminContext:
         assert self.signed_in
         return self.signed_in
 
-    async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         def run() -> T:
             with self.core.database.read() as db:
                 return work(db, *args, **kwargs)
 
         return await self.services.queries.run(run)
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
+    async def write[T](self, work: Callable[[Connection], T]) -> T:
         """A transaction that leaves access as it is."""
 
         def run() -> T:
@@ -70,7 +67,7 @@ class AdminContext:
 
         return await self.services.queries.run(run)
 
-    async def change(self, target: str | Callable[[T], str], work: Callable[[Connection], T]) -> T:
+    async def change[T](self, target: str | Callable[[T], str], work: Callable[[Connection], T]) -> T:
         """Change the access tables. The audit row is part of the transaction: neither exists without the other."""
 
         def run() -> T:

@@ -4,15 +4,13 @@ import json
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
 from bridge.protocol.errors import OperatorError
 from bridge.protocol.jsonrpc import JsonObject
-
-T = TypeVar("T")
 
 # PostgreSQL cannot hold a NUL.
 Text = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00]*$")]
@@ -31,18 +29,18 @@ class Paging(Form, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
 
 
-class Page(msgspec.Struct, Generic[T]):
+class Page[T](msgspec.Struct):
     items: list[T]
     total: int
 
 
-def shaped(row: JsonObject, kind: type[T]) -> T:
+def shaped[T](row: JsonObject, kind: type[T]) -> T:
     """Keep only the fields that `kind` declares."""
     # By way of text: SQLAlchemy's column names are a subclass of str, which msgspec.convert refuses.
     return msgspec.json.decode(json.dumps(row), type=kind)
 
 
-def page_of(rows: Iterable[JsonObject], kind: type[T], paging: Paging) -> Page[T]:
+def page_of[T](rows: Iterable[JsonObject], kind: type[T], paging: Paging) -> Page[T]:
     wanted = paging.search.strip().casefold()
     found = [
         row for row in rows if not wanted or any(wanted in it.casefold() for it in row.values() if isinstance(it, str))

@@ -4,12 +4,8 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import ParamSpec, TypeVar
 
 from bridge.protocol.errors import Unavailable
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 MAX_WAITING = 64
 
@@ -19,7 +15,7 @@ class BoundedPool:
         self._threads = ThreadPoolExecutor(threads, name)
         self._waiting = 0
 
-    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run[**P, T](self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if self._waiting >= MAX_WAITING:
             raise Unavailable("The admin API is busy. Try again shortly.")
         self._waiting += 1

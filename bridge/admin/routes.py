@@ -5,10 +5,9 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
-Handler = Callable[..., Awaitable[Any]]
-H = TypeVar("H", bound=Handler)
+type Handler = Callable[..., Awaitable[Any]]
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
@@ -44,7 +43,7 @@ class Route:
 
 
 class Routes(list[Route]):
-    def on(self, request_line: str, access: Access, name: str) -> Callable[[H], H]:
+    def on[H: Handler](self, request_line: str, access: Access, name: str) -> Callable[[H], H]:
         """A handler takes an AdminContext, and perhaps a `form`. Its annotations are the route's schemas."""
         method, path = request_line.split()
         pattern = re.compile(PLACEHOLDER.sub(r"(?P<\1>[\\w.-]{1,200})", path.replace(".", r"\.")) + "/?", re.ASCII)

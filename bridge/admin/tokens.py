@@ -22,7 +22,7 @@ class Tokens:
         """Read an Authorization header."""
         try:
             claims = jwt.decode(bearer_token(authorization), self._key, [TOKEN_HEADER["alg"]]).claims
-        except (JoseError, ValueError, TypeError, RecursionError):
+        except JoseError, ValueError, TypeError, RecursionError:
             raise Unauthenticated(
                 "Send a console token as Authorization: Bearer. POST /admin/api/session gives one. "
                 "API keys do not work here."

@@ -53,7 +53,7 @@ class Tool:
     """A tool as clients know it."""
 
     name: str
-    backend: "Backend"
+    backend: Backend
     needs: Needs
     offer: Offer
     definition: JsonObject

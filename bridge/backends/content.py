@@ -107,7 +107,7 @@ class ContentBackend(Backend):
                 return status.st_ino, status.st_mtime_ns, status.st_size
             async with asyncio.timeout(self.settings.timeout):
                 return hashlib.sha256((await self._load(resource, values, call)).body).digest()
-        except (_Absent, FileNotFoundError):
+        except _Absent, FileNotFoundError:
             return None
 
     async def _read(self, resource: ResourceSettings, uri: str, call: Call) -> JsonObject:
@@ -167,7 +167,7 @@ def _locate(file: FileSource, values: dict[str, str]) -> Path:
                 raise _Absent
         if path.is_file():
             return path
-    except (OSError, ValueError, RuntimeError):
+    except OSError, ValueError, RuntimeError:
         pass
     raise _Absent
 

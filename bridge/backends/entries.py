@@ -6,7 +6,7 @@ Its name is `prompt:NAME` or `resource:URI`, which no tool can have.
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from bridge.backends.base import Backend, Offer, Tool
 from bridge.protocol.jsonrpc import JsonObject, encode
@@ -16,7 +16,7 @@ from bridge.protocol.templates import UriTemplate
 
 PROMPT, RESOURCE = "prompt:", "resource:"
 # The field of the MCP list that shows it. An `unlisted` one stands for every URI that an upstream does not list.
-EntryKind: TypeAlias = Literal["prompts", "resources", "resourceTemplates", "unlisted"]
+type EntryKind = Literal["prompts", "resources", "resourceTemplates", "unlisted"]
 
 _KEYS: dict[EntryKind, str] = {
     "prompts": "name",

@@ -90,7 +90,7 @@ class _Cleaning(NamedTuple):
             else:
                 safe = self._safe(text, internal=failed, media_type=form.media_type)
             return body if safe == text else safe.decode().encode(form.charset)
-        except (LookupError, ValueError, RecursionError):
+        except LookupError, ValueError, RecursionError:
             return None
 
     def _safe(self, text: bytes, *, internal: bool, media_type: str = "") -> bytes:

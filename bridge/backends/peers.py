@@ -1,17 +1,17 @@
 """What a backend may ask of the other replicas."""
 
 from collections.abc import Awaitable, Callable
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 from bridge.protocol.jsonrpc import JsonObject, Notification
 from bridge.protocol.values import Call, Needs
 from bridge.state import State
 
 # Is given an order, and the call that it is for.
-Runner: TypeAlias = Callable[[JsonObject, Call], Awaitable[JsonObject]]
+type Runner = Callable[[JsonObject, Call], Awaitable[JsonObject]]
 # A draining replica refuses new `work`, and finishes what it has. It still takes the `sequel` of an earlier errand.
 # It does not wait for a `watch`, which has no end.
-Kind: TypeAlias = Literal["work", "sequel", "watch"]
+type Kind = Literal["work", "sequel", "watch"]
 # The core's service for a notification that belongs to no call. Its order has `tool`, `method` and `params`.
 LATE_LOGS = "late logs"
 

@@ -8,7 +8,7 @@ from jmespath.functions import Functions, signature
 
 from bridge.config.expressions import Query
 
-Members = dict[str, msgspec.Raw]
+type Members = dict[str, msgspec.Raw]
 # Decimal raises the last one for an exponent that it cannot hold.
 UNREADABLE = (msgspec.DecodeError, RecursionError, ArithmeticError)
 NULL = b"null"

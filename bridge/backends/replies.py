@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from email.message import Message
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -25,9 +25,8 @@ from bridge.protocol.outline import holds_more_than
 from bridge.protocol.redaction import Redactor
 from bridge.protocol.shaping import text_block
 
-T = TypeVar("T")
 # Asked only when there is something to hide them in.
-Secrets = Callable[[], Iterable[Secret]]
+type Secrets = Callable[[], Iterable[Secret]]
 
 _NOTHING = "The call succeeded and returned no content."
 _FALSE = msgspec.Raw(b"false")
@@ -82,7 +81,7 @@ class Reading(NamedTuple):
     def refusal(self, status: int, form: Format, body: bytes, secrets: Secrets, retry_after: str = "") -> ToolFailure:
         try:
             text = body.decode(form.charset, "replace")
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             text = body.decode(errors="replace")
         reason = self.reason(text.encode(errors="replace").removeprefix(BOM_UTF8), form, secrets)
         advice = f" (retry after {retry_after} s)" if retry_after.isdecimal() and len(retry_after) < 10 else ""
@@ -148,7 +147,7 @@ class Reading(NamedTuple):
         return {"content": [text_block(text)], "structuredContent": msgspec.Raw(document)}
 
 
-async def read_by_size(read: Callable[[Secrets], T], body: bytes, secrets: Secrets) -> T:
+async def read_by_size[T](read: Callable[[Secrets], T], body: bytes, secrets: Secrets) -> T:
     """Run a method of `Reading` at once, in a thread or in a helper process."""
     if len(body) < IN_THREAD_FROM:
         return read(secrets)

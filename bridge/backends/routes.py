@@ -10,9 +10,9 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 # A path's segments. Empty text stands for one with a variable in it.
-Shape = tuple[str, ...]
+type Shape = tuple[str, ...]
 # Every path that a backend is known to have, served or not, by method and number of segments.
-Routes = Mapping[tuple[str, int], set[Shape]]
+type Routes = Mapping[tuple[str, int], set[Shape]]
 
 
 def routes_of(endpoints: Iterable[tuple[str, str]]) -> Routes:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from bridge.protocol.errors import BadArguments
 from bridge.protocol.jsonrpc import encode
 
-Escape = Callable[[str], str]
+type Escape = Callable[[str], str]
 
 _PIECE = 65536
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}

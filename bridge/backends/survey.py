@@ -23,7 +23,7 @@ class KeyPlace(NamedTuple):
     in_query: bool = False
 
     @classmethod
-    def header(cls, name: str) -> "KeyPlace":
+    def header(cls, name: str) -> KeyPlace:
         return cls(name, "Bearer " if name.lower() == "authorization" else "")
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from bridge import __version__
+lazy from bridge.protocol.errors import BridgeError, Unavailable
+lazy from bridge.protocol.wording import with_cause
 
 # Each name is a command in the module of that name.
 COMMANDS = {
@@ -39,9 +41,6 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        from bridge.protocol.errors import BridgeError, Unavailable
-        from bridge.protocol.wording import with_cause
-
         try:
             return super().invoke(ctx)
         except Unavailable as error:

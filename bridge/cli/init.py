@@ -7,6 +7,7 @@ import click
 
 from bridge.cli.options import path_option
 from bridge.protocol.errors import OperatorError
+lazy from bridge.cli.init_from import InitOptions, file_for
 
 
 def _variable(name: str) -> str:
@@ -34,8 +35,6 @@ def init(path: Path, **options: Any) -> None:
     if path.exists():
         raise OperatorError(f"{path} was not written: it exists.")
     if options["source"]:
-        from bridge.cli.init_from import InitOptions, file_for
-
         text, advice = file_for(InitOptions(**options), path.absolute().parent), "Next"
     elif any(value for name, value in options.items() if name != "key_env"):
         raise click.UsageError("These options need --from.")

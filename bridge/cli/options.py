@@ -6,15 +6,13 @@ from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from bridge import config
 from bridge.config import Settings
 from bridge.database import Database
-
-T = TypeVar("T")
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -67,7 +65,7 @@ class Moment(click.ParamType[float]):
             try:
                 moment = datetime.fromisoformat(value)
                 seconds = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 self.fail(f"{value!r} is neither a span (30s, 15m, 12h, 90d, 2w) nor a date (2030-01-31).", param, ctx)
         if self._future and seconds <= time.time():
             self.fail(f"{value} is in the past.", param, ctx)

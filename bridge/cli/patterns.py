@@ -11,6 +11,8 @@ from bridge.access.subscriptions import check_matching
 from bridge.cli.options import open_database
 from bridge.config import Settings
 from bridge.database import Database
+lazy from bridge.cli.tools import read_catalog
+lazy from bridge.core import tool_review
 
 force_option = click.option("--force", is_flag=True, help="Accept a pattern that matches nothing yet.")
 
@@ -30,10 +32,6 @@ def open_for_patterns(path: Path, patterns: Collection[str]) -> Database:
 
 
 def _names(settings: Settings, database: Database) -> set[str]:
-    # The backends are slow to import, and a wildcard does not need them.
-    from bridge.cli.tools import read_catalog
-    from bridge.core import tool_review
-
     catalog = read_catalog(settings, database, wait_for_lists=False)
     with database.read() as db:
         return {row["name"] for row in tool_review.listing(db, catalog)}

@@ -1,5 +1,4 @@
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import click
 
@@ -14,10 +13,8 @@ from bridge.core.tasks import Tasks
 from bridge.protocol.errors import OperatorError
 from bridge.state import open_state
 
-T = TypeVar("T")
 
-
-async def with_sessions(settings: Settings, work: Callable[[Sessions], Awaitable[T]]) -> T:
+async def with_sessions[T](settings: Settings, work: Callable[[Sessions], Awaitable[T]]) -> T:
     if not settings.redis:
         raise OperatorError("Without `redis`, sessions live in the server's memory, where a command cannot reach them.")
     state = open_state(settings.redis)

@@ -6,9 +6,7 @@ import gc
 import platform
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # The largest that glibc takes from its heap, and so can use again.
@@ -16,7 +14,7 @@ _LARGEST_BUFFER = 32 * 1024 * 1024
 _KEPT_BYTES = 128 * 1024 * 1024
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run[T](work: Coroutine[Any, Any, T]) -> T:
     try:
         import uvloop
     except ImportError:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyqwest
@@ -14,10 +14,7 @@ import sniffio
 from bridge import __version__
 from bridge.protocol.errors import BackendFailure, BackendUnreachable
 from bridge.protocol.offload import let_others_run
-
-if TYPE_CHECKING:
-    # The settings are slow to import, and the stdio proxy needs none.
-    from bridge.config.credentials import TlsSettings
+lazy from bridge.config.credentials import TlsSettings
 
 # Public APIs and their firewalls refuse a request that has none.
 USER_AGENT = {"user-agent": f"mcp-bridge/{__version__}"}
@@ -110,7 +107,7 @@ class HttpReply:
 class HttpClient:
     """A connection pool. It follows no redirect and keeps no cookie, so no call leaves anything for the next."""
 
-    def __init__(self, *, limit: int, keepalive: float = 4, tls: "TlsSettings | None" = None) -> None:
+    def __init__(self, *, limit: int, keepalive: float = 4, tls: TlsSettings | None = None) -> None:
         self.limit = limit
         ca, cert, key = (pem and pem.content for pem in (tls.ca, tls.cert, tls.key)) if tls else (None, None, None)
         self._transport = pyqwest.HTTPTransport(

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -19,7 +19,7 @@ from bridge.protocol.jsonrpc import JsonObject, Message, Notification, Request, 
 
 log = logging.getLogger(__name__)
 
-Transport: TypeAlias = Literal["streamable", "sse"]
+type Transport = Literal["streamable", "sse"]
 MAX_SERVER_REQUESTS = 1000
 # For what nobody waits on: a cancellation, an answer, the end of a session.
 COURTESY_SECONDS = 5

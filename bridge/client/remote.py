@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from bridge.client.errors import HttpRefusal, RemoteError
@@ -14,10 +14,10 @@ from bridge.protocol.errors import BridgeError
 from bridge.protocol.inputs import MissingCapability
 from bridge.protocol.jsonrpc import JsonObject, Notification, Request
 
-Headers: TypeAlias = Mapping[str, str]
-OnNotification: TypeAlias = Callable[[Notification], Awaitable[None]]
+type Headers = Mapping[str, str]
+type OnNotification = Callable[[Notification], Awaitable[None]]
 # Returns the result, or raises the BridgeError to answer with.
-OnRequest: TypeAlias = Callable[[Request], Awaitable[JsonObject]]
+type OnRequest = Callable[[Request], Awaitable[JsonObject]]
 
 POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 

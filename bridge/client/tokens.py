@@ -118,6 +118,6 @@ class TokenClient(HttpClient):
                 # Some servers write `expires_in` as text.
                 return msgspec.json.decode(body, type=_Grant, strict=False)
             told = repr(msgspec.json.decode(body, type=_Refusal).error[:100])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             told = "no usable token"
         raise ValueError(f"the token endpoint answered HTTP {reply.status} with {told}")

@@ -20,7 +20,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: object) -> "Address":
+    def parse(cls, text: object) -> Address:
         host, _, port = str(text).rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65535:
             raise ValueError(f"expected HOST:PORT, such as 127.0.0.1:8080, not {text!r}")

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TypeAlias
 
 from pydantic import ValidationInfo
 
 # None for a file that is not there.
-Stamp: TypeAlias = tuple[int, ...] | None
-Stamps: TypeAlias = dict[Path, Stamp]
+type Stamp = tuple[int, ...] | None
+type Stamps = dict[Path, Stamp]
 
 _noted: ContextVar[Stamps] = ContextVar("noted")
 

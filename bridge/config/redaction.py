@@ -28,7 +28,7 @@ class RedactSettings(Section):
     patterns: tuple[Annotated[str, Field(min_length=1), AfterValidator(_pattern)], ...] = ()
     """Regular expressions, in RE2 syntax, whose matches are hidden."""
 
-    def __or__(self, other: "RedactSettings") -> "RedactSettings":
+    def __or__(self, other: RedactSettings) -> RedactSettings:
         if not (other.fields or other.patterns):
             return self
         return self.model_copy(

@@ -65,7 +65,7 @@ class LoadedFrom(NamedTuple):
     # Of that file and of each one that it names, as they were read.
     stamps: Stamps
     # Before any option of a command was laid over them.
-    written: "Settings"
+    written: Settings
 
 
 class Settings(Section):
@@ -145,7 +145,7 @@ class Settings(Section):
         """None unless they were read from a file."""
         return self._loaded_from
 
-    def read_from(self, path: Path, stamps: Stamps) -> "Settings":
+    def read_from(self, path: Path, stamps: Stamps) -> Settings:
         settings = self.model_copy()
         settings._loaded_from = LoadedFrom(path.absolute(), stamps, self)
         return settings

@@ -33,7 +33,7 @@ from bridge.protocol.values import Call, Caller, Context, Rights
 RETRY_PAUSES = (0.05, 0.25)
 
 # Gives what a name stands for, or raises if these rights may not use it.
-Find = Callable[[Rights, str], Tool]
+type Find = Callable[[Rights, str], Tool]
 
 
 def require_first_page(call: Call) -> None:

@@ -14,7 +14,7 @@ _LOOK_EVERY = 0.05
 class Deadline(msgspec.Struct, eq=False):
     """Like `asyncio.timeout`: cancels its block, which then raises BackendTimeout."""
 
-    pending: set["Deadline"]
+    pending: set[Deadline]
     task: asyncio.Task[object]
     seconds: float
     at: float

@@ -28,7 +28,7 @@ from bridge.telemetry.logs import serving
 
 log = logging.getLogger(__name__)
 
-Method = Callable[[Call], Awaitable[JsonObject]]
+type Method = Callable[[Call], Awaitable[JsonObject]]
 
 
 class Reply(msgspec.Struct, frozen=True):

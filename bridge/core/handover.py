@@ -10,11 +10,10 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Generic
 
 import msgspec
 
-from bridge.core.mail import L, Letter, Mail
+from bridge.core.mail import Letter, Mail
 from bridge.core.tasks import Tasks
 from bridge.protocol.errors import Unavailable
 from bridge.state.base import MAILBOX_FULL
@@ -57,7 +56,7 @@ class _Sender:
     to_confirm: list[int] = field(default_factory=list)
 
 
-class Handover(Generic[L]):
+class Handover[L: Letter]:
     def __init__(
         self,
         mail: Mail,

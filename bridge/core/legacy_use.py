@@ -25,7 +25,7 @@ _SEEN = text(
 )
 
 # A user, and a client's name and version.
-Use = tuple[str, str, str]
+type Use = tuple[str, str, str]
 
 
 class LegacyUse:

@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -38,8 +38,7 @@ class _Sealed(Letter, frozen=True):
     pass
 
 
-L = TypeVar("L", bound=Letter)
-Reader = Callable[[L], Coroutine[Any, Any, object] | None]
+type Reader[L: Letter] = Callable[[L], Coroutine[Any, Any, object] | None]
 
 
 def _mailbox(replica: str, kind: str = "control") -> str:
@@ -66,7 +65,7 @@ class Mail:
         self._sealed = asyncio.Event()
         self.on(_Sealed, lambda _: self._sealed.set())
 
-    def on(self, kind: type[L], reader: Reader[L]) -> None:
+    def on[L: Letter](self, kind: type[L], reader: Reader[L]) -> None:
         """`reader` is called in the order of arrival. If it returns a coroutine, that runs as a task."""
         self._readers[kind.__name__] = msgspec.msgpack.Decoder(kind).decode, reader
 

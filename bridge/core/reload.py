@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from bridge import config
 from bridge.backends.base import Backend
@@ -18,7 +17,6 @@ from bridge.protocol.wording import counted
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=Section)
 
 LOOK_EVERY = 0.5
 # Every other setting needs a restart.
@@ -90,7 +88,7 @@ class Reloader:
         await asyncio.gather(*map(self._catalog.dismiss, backends))
 
 
-def _with_live(running: S, edited: S, path: str = "") -> S:
+def _with_live[S: Section](running: S, edited: S, path: str = "") -> S:
     taken = {}
     for name, value in edited:
         if path + name in LIVE:

@@ -37,7 +37,7 @@ MAX_URI_CHARACTERS = 32 * 1024
 _SERVICE = "resource updates"
 _START_WAIT = 5.0
 
-Tell = Callable[[JsonObject], Awaitable[None]]
+type Tell = Callable[[JsonObject], Awaitable[None]]
 
 
 class Watch:
@@ -157,7 +157,7 @@ class ResourceUpdates:
             try:
                 await self._library.use_resource(Call(call.id, request, call.context))
                 accepted.append(uri)
-            except (InvalidParams, NotSubscribed):
+            except InvalidParams, NotSubscribed:
                 pass
         return accepted
 

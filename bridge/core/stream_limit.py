@@ -5,7 +5,6 @@ The oldest is closed, and a new one is never refused: clients abandon streams wi
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
 
 from bridge.config import Settings
 from bridge.core.running import Running
@@ -13,8 +12,6 @@ from bridge.core.sessions import Sessions
 from bridge.core.stream import Kind
 from bridge.core.streams import Streams
 from bridge.protocol.errors import Overloaded
-
-T = TypeVar("T")
 
 
 class StreamLimit:
@@ -37,7 +34,7 @@ class StreamLimit:
                 else:
                     self._streams.detach(stream, resumable=False)
 
-    def _excess(self, oldest_first: Iterable[tuple[str, T]]) -> list[T]:
+    def _excess[T](self, oldest_first: Iterable[tuple[str, T]]) -> list[T]:
         by_user = defaultdict(list)
         for user_id, each in oldest_first:
             by_user[user_id].append(each)

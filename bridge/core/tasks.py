@@ -3,14 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from bridge.protocol.errors import Unavailable
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Tasks:
@@ -51,7 +48,7 @@ class Tasks:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def map_in_batches(work: Callable[[T], Awaitable[R]], items: Sequence[T], size: int = 200) -> list[R]:
+async def map_in_batches[T, R](work: Callable[[T], Awaitable[R]], items: Sequence[T], size: int = 200) -> list[R]:
     """Run `size` at a time: enough to share a round trip, and too few to hold the event loop."""
     results: list[R] = []
     for start in range(0, len(items), size):

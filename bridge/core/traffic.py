@@ -8,7 +8,7 @@ from bridge.config import Settings
 from bridge.protocol.values import Call
 
 # The backend, and the client and the user in whose names the slots are held.
-Place = tuple[Backend, str, str]
+type Place = tuple[Backend, str, str]
 
 
 class Traffic:

@@ -134,7 +134,7 @@ class Watcher:
             if caller.revision < generation[0]:
                 try:
                     job.call.context.caller = await self._gate.confirm(caller, wait=False)
-                except (Expired, Undecided):
+                except Expired, Undecided:
                     pass
                 except Unauthenticated as error:
                     job.stop(error)

@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Concatenate, Self
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+lazy from alembic import command, config, util
 
 from bridge.database.tables import installation
 from bridge.protocol.errors import OperatorError, Unavailable
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # A process trusts what it has read of the access tables for this long, and a writer waits as long after its commit.
 FRESH_FOR = 0.25
@@ -35,7 +33,7 @@ class Database:
     def __init__(self, url: str | URL) -> None:
         try:
             parsed = make_url(url)
-        except (ArgumentError, ValueError):
+        except ArgumentError, ValueError:
             parsed = URL.create("")
         self.file = Path(parsed.database) if parsed.drivername == "sqlite" and parsed.database else None
         if self.file:
@@ -92,7 +90,9 @@ class Database:
             yield connection
         time.sleep(FRESH_FOR)
 
-    async def query(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def query[**P, T](
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Read on behalf of a request, off the event loop."""
 
         def run() -> T:
@@ -121,9 +121,6 @@ class Database:
         with self.read() as connection:
             if format_of(connection) == FORMAT:
                 return
-        # Alembic is slow to import and seldom needed.
-        from alembic import command, config, util
-
         with self.write() as connection:
             if not self.file:
                 connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _MIGRATION_LOCK})

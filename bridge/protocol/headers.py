@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, TypeAlias
+from typing import Any
 
 from bridge.protocol.errors import HeaderMismatch
 from bridge.protocol.jsonrpc import JsonObject, Request
@@ -19,7 +19,7 @@ _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 # A header's name, and the path of the argument that it mirrors.
-ParamHeaders: TypeAlias = dict[str, tuple[str, ...]]
+type ParamHeaders = dict[str, tuple[str, ...]]
 
 _OPEN, _CLOSE = "=?base64?", "?="
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -11,8 +11,8 @@ from bridge.protocol.content import MAX_DIGITS
 from bridge.protocol.errors import BridgeError, InvalidRequest, ParseError
 from bridge.protocol.outline import has_number_of, holds_more_than
 
-JsonObject: TypeAlias = dict[str, Any]
-RequestId: TypeAlias = str | int
+type JsonObject = dict[str, Any]
+type RequestId = str | int
 
 MAX_DEPTH = 128
 MAX_BATCH = 100
@@ -40,8 +40,8 @@ class Response(msgspec.Struct, frozen=True):
     error: JsonObject | None
 
 
-Message: TypeAlias = Request | Notification | Response
-Payload: TypeAlias = Message | list[Message]
+type Message = Request | Notification | Response
+type Payload = Message | list[Message]
 
 _ABSENT = msgspec.Raw()
 
@@ -93,7 +93,7 @@ def decode_reply(body: bytes, *, is_list: bool = False) -> Any:
         message = _with_structured(body)
         # Raw is not checked for its encoding.
         str(structured := message.result.structuredContent, "utf-8")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return within(body, with_decimals)
     message.result.structuredContent = msgspec.Raw(b"null")
     value = within(encode(message), with_decimals)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 # What follows a field's name, up to the end of its value. A quoted value that was cut short ends with the line.
 _QUOTED = r"""\\".*?(?:\\"|$)|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|[{\[]"""
@@ -14,8 +14,7 @@ _VALUE_FORMS = (
     rf"\]?[ \t]*=>?[ \t]*({_QUOTED}|[^\s&]+)",
     rf"\**[ \t]*[:\x{{ff1a}}]\**\s*({_QUOTED}|[^\r\n]+)",
 )
-# Groups are atomic, never possessive: before Python 3.11.5, `(...)*+` can end at the wrong place.
-_NESTING = re.compile(rb""""(?>(?:[^"\\]++|\\.)*)"|'(?>(?:[^'\\]++|\\.)*)'|(["'])|([{\[])|([}\]])""", re.DOTALL)
+_NESTING = re.compile(rb""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|(["'])|([{\[])|([}\]])""", re.DOTALL)
 _MAX_INDENT = 200
 
 

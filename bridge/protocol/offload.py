@@ -8,12 +8,11 @@ import gc
 import signal
 import types
 from collections.abc import Callable, Generator
-from typing import TypeVar
+
+lazy from anyio import BrokenWorkerProcess, to_process
 
 from bridge.protocol.errors import ToolFailure
 from bridge.protocol.jsonrpc import encode
-
-T = TypeVar("T")
 
 # Searching more bytes than this for secrets would hold up other callers.
 IN_THREAD_FROM = 16 * 1024
@@ -30,7 +29,7 @@ class NeedsHelper(Exception):
 
 
 @types.coroutine
-def keep_step() -> Generator[None, None, None]:
+def keep_step() -> Generator[None]:
     """Let the other requests of this turn of the loop reach the same point.
 
     A short stretch of code that runs for each of them in a row stays in the processor's caches, and they then share
@@ -44,17 +43,15 @@ async def let_others_run() -> None:
     await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def run_search(work: Callable[[], T], searched: object) -> T:
+async def run_search[T](work: Callable[[], T], searched: object) -> T:
     """For `work` that looks for secrets in each string of a JSON value. Its size says where that is done."""
     if (size := len(encode(searched))) < IN_THREAD_FROM:
         return work()
     return await (asyncio.to_thread(work) if size < _LONG_SEARCH else run_in_helper(work))
 
 
-async def run_in_helper(work: Callable[[], T]) -> T:
+async def run_in_helper[T](work: Callable[[], T]) -> T:
     """`work` and its outcome are pickled. Helpers start on demand, one for each core at most. Cancelling kills one."""
-    from anyio import BrokenWorkerProcess, to_process
-
     # Pickling holds the loop too, so other requests get a turn between it and the steps on either side.
     await let_others_run()
     try:
@@ -65,7 +62,7 @@ async def run_in_helper(work: Callable[[], T]) -> T:
     return outcome
 
 
-def _guarded(work: Callable[[], T]) -> T:
+def _guarded[T](work: Callable[[], T]) -> T:
     # A signal to the whole process group begins a drain, which this call should outlast.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from typing import Any, cast
 
 import msgspec
+lazy import re2
 
 from bridge.protocol.jsonrpc import JsonObject, encode
 from bridge.protocol.named_values import NamedValues, Span
@@ -38,8 +39,6 @@ def plain_name(name: str) -> str:
 
 def _quiet_options() -> Any:
     """Left to itself, RE2 writes its errors to stderr."""
-    import re2
-
     options = re2.Options()
     options.log_errors = False
     return options
@@ -47,8 +46,6 @@ def _quiet_options() -> Any:
 
 def compile_pattern(pattern: str) -> Any:
     """RE2 takes linear time, so no pattern and no reply can stall the bridge. Raises ValueError."""
-    import re2
-
     try:
         return re2.compile(pattern.encode(), _quiet_options())
     except re2.error as error:
@@ -57,8 +54,6 @@ def compile_pattern(pattern: str) -> Any:
 
 def _screen(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
     """Tries all `patterns` in one pass, and gives _NO_MATCH only if it is sure that none matches."""
-    import re2
-
     together = re2.Set.SearchSet(_quiet_options())
     try:
         # The empty pattern always matches, which tells a finished search from one that has run out of memory.
@@ -116,7 +111,7 @@ class Redactor:
         try:
             value = decode_exactly(body)
             hidden = self.value(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return b"\n".join(map(self.body, body.split(b"\n"))) if _is_json_lines(body) else self._prose(body)
         # Decoding drops the first of two equal keys, so the text is looked at too.
         return body if hidden == value and self._prose(body) == body else encode(hidden)
@@ -192,5 +187,5 @@ def _marked(text: bytes, spans: Iterable[Span]) -> bytes:
 def _is_json_lines(body: bytes) -> bool:
     try:
         return len([decode_exactly(line) for line in body.split(b"\n") if line.strip()]) > 1
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False

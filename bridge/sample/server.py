@@ -47,7 +47,7 @@ async def running() -> AsyncIterator[str]:
 async def _run(request: web.Request) -> web.Response:
     try:
         call = msgspec.json.decode(await request.read(), type=_Call)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return _answer({"error": 'The body must be {"tool_name": NAME, "input": {...}}'}, 400)
     if call.tool_name not in TOOLS:
         return _answer({"error": f"No such tool; there are {', '.join(TOOLS)}"}, 404)

@@ -17,7 +17,7 @@ MAX_TEXT = 500_000
 MAX_COLUMNS = 200
 PREVIEW_ROWS = 5
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class BadInput(ValueError):

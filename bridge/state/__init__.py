@@ -2,14 +2,10 @@
 
 from bridge.state.base import State
 from bridge.state.memory import MemoryState
+lazy from bridge.state.redis import RedisState
 
 __all__ = ["State", "open_state"]
 
 
 def open_state(url: str | None) -> State:
-    if not url:
-        return MemoryState()
-    # The Redis client is slow to import.
-    from bridge.state.redis import RedisState
-
-    return RedisState(url)
+    return RedisState(url) if url else MemoryState()

@@ -25,7 +25,7 @@ _SENTINEL_PATIENCE = 0.5
 class Link:
     """One connection, which is opened again on the first use after any fault."""
 
-    def __init__(self, connection: AbstractConnection, sentinels: "Sentinels | None" = None) -> None:
+    def __init__(self, connection: AbstractConnection, sentinels: Sentinels | None = None) -> None:
         self._connection: Any = connection
         self._sentinels = sentinels
         # Whether the last exchange got as far as sending.

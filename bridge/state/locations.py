@@ -10,7 +10,7 @@ from redis.asyncio.connection import AbstractConnection
 
 from bridge.protocol.errors import OperatorError
 
-HostPort = tuple[str, int]
+type HostPort = tuple[str, int]
 
 _KINDS: dict[str, type[AbstractConnection]] = {
     "redis": Connection,

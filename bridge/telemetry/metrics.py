@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
+lazy from prometheus_client import Metric, generate_latest
+
 # A metric's name followed by the values of its labels, and its value.
-Samples = dict[tuple[str, ...], float]
+type Samples = dict[tuple[str, ...], float]
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 MAX_TOOLS = 2000
@@ -107,8 +109,6 @@ def combined(workers: Iterable[Samples]) -> Samples:
 
 def exposition(samples: Samples) -> bytes:
     """Prometheus's text format."""
-    from prometheus_client import Metric, generate_latest
-
     metrics = {
         name: Metric(f"bridge_{name.removesuffix('_total')}", family.text, family.kind)
         for name, family in FAMILIES.items()

@@ -19,9 +19,9 @@ from bridge.transports.sse import Sse
 from bridge.transports.streamable import Streamable
 from bridge.transports.websocket import WebSockets, wants_websocket
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+type Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 # It gives None for a path that is not its own.
-Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
+type Fallback = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 
 # Probes and scrapers name a replica by its address.
 _ANY_HOST = ("/healthz", "/readyz", "/metrics")

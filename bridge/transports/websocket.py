@@ -67,7 +67,7 @@ class _Connection:
         self,
         core: Core,
         request: web.BaseRequest,
-        socket: "web.WebSocketResponse[bool]",
+        socket: web.WebSocketResponse[bool],
         credentials: Credentials,
         stream: Stream,
     ) -> None:

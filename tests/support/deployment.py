@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiohttp
 from click.testing import CliRunner, Result
@@ -20,8 +20,6 @@ from bridge.app import Bridge
 from bridge.database import Database
 from tests.support.processes import ROOT, Process, RedisServer, free_port
 from tests.support.waiting import PATIENCE, eventually
-
-T = TypeVar("T")
 
 _SPARE_ACCOUNTS = 30
 
@@ -139,7 +137,7 @@ class Deployment:
         self.replicas.append(process)
         return await process.ready()
 
-    async def change(self, write: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    async def change[T](self, write: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Run `write(db, ...)` as one change to the access tables. Each change costs 250 ms."""
 
         def run() -> T:

@@ -26,7 +26,7 @@ _DURATIONS = (0, 0, 0.01, 0.05, 0.3)
 class Attempt:
     """`outcome` is "answered", "wrong" (another call's result), "lost", "cut", "HTTP 404", "error -32603" or such."""
 
-    user: "User"
+    user: User
     tag: str
     began: float
     outcome: str = ""
