@@ -5,7 +5,6 @@ check nothing else, and their request logs are off.
 """
 
 import json
-import platform
 import shutil
 import sys
 from collections.abc import Awaitable, Callable
@@ -112,8 +111,7 @@ async def _typescript(name: str, packages: list[str], site: Site, scenario: Scen
 
 
 async def _fastmcp(site: Site, scenario: Scenario) -> Gateway:
-    # One environment for each Python, or the cache could leave this peer on a slower one than the bridge's.
-    python = provision.python_env(f"fastmcp-{platform.python_version()}", FASTMCP, "aiohttp", "uvloop", "httptools")
+    python = provision.python_env("fastmcp", FASTMCP, "aiohttp", "uvloop", "httptools")
     return await _proxy(site, scenario, python, _PEERS / "fastmcp_proxy.py")
 
 

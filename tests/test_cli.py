@@ -33,6 +33,21 @@ async def test_the_module_runs_as_the_command():
     assert process.output == f"mcp-bridge, version {__version__}\n"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "needed", "spared"),
+    [
+        (["--help"], "click", {"asyncio", "msgspec", "pydantic"}),
+        (["serve", "--help"], "aiohttp", {"alembic", "anyio", "joserfc", "prometheus_client", "re2", "redis"}),
+        (["subscriptions", "--help"], "sqlalchemy", {"alembic", "bridge.backends.catalog"}),
+    ],
+)
+async def test_a_command_starts_without_what_it_may_never_need(arguments, needed, spared):
+    program = "import sys, bridge.cli; bridge.cli.main(standalone_mode=False); print(*sys.modules)"
+    async with Process(sys.executable, "-c", program, *arguments, cwd=ROOT) as process:
+        assert await process.wait() == 0
+    assert set(process.output.splitlines()[-1].split()) & {needed, *spared} == {needed}
+
+
 @pytest.mark.parametrize("command", cli.COMMANDS)
 async def test_each_command_is_listed_and_has_help_without_a_file(command):
     assert command in (await run_cli("--help")).stdout

@@ -122,8 +122,8 @@ class AuditLog:
 
 
 def _note_last_use(db: Connection, key_ids: list[str]) -> None:
-    for start in range(0, len(key_ids), _ROWS_A_STATEMENT):
-        named = select(api_keys.c.id).where(api_keys.c.id.in_(key_ids[start : start + _ROWS_A_STATEMENT]))
+    for part in itertools.batched(key_ids, _ROWS_A_STATEMENT, strict=False):
+        named = select(api_keys.c.id).where(api_keys.c.id.in_(part))
         # Locked in order, so that two replicas cannot deadlock.
         locked = named.order_by(api_keys.c.id).with_for_update().correlate(None)
         db.execute(api_keys.update().where(api_keys.c.id.in_(locked)).values(last_used_at=time.time()))
@@ -141,8 +141,7 @@ def _insert_values(db: Connection, rows: list[Row]) -> int:
     # Many rows a statement: with one each, this thread would fight the event loop for the GIL at every row.
     marks = f"({','.join('?' * len(COLUMNS))})"
     inserted = 0
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        part = rows[start : start + _ROWS_A_STATEMENT]
+    for part in itertools.batched(rows, _ROWS_A_STATEMENT, strict=False):
         statement = _INSERT.format(f"VALUES {','.join([marks] * len(part))}")
         inserted += db.exec_driver_sql(statement, tuple(itertools.chain.from_iterable(part))).rowcount
     return inserted

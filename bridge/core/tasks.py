@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from itertools import batched
 from typing import Any
 
 from bridge.protocol.errors import Unavailable
@@ -51,8 +52,8 @@ class Tasks:
 async def map_in_batches[T, R](work: Callable[[T], Awaitable[R]], items: Sequence[T], size: int = 200) -> list[R]:
     """Run `size` at a time: enough to share a round trip, and too few to hold the event loop."""
     results: list[R] = []
-    for start in range(0, len(items), size):
-        results += await asyncio.gather(*map(work, items[start : start + size]))
+    for batch in batched(items, size, strict=False):
+        results += await asyncio.gather(*map(work, batch))
     return results
 
 

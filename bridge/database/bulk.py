@@ -1,6 +1,7 @@
 """Read and write many rows quickly. They travel as one JSON value a statement, which the database builds or splits."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import batched
 from typing import Any
 
 import msgspec
@@ -35,8 +36,8 @@ def _parts(db: Connection, table: Table, rows: Rows) -> Iterator[tuple[str, dict
         source = f"(SELECT {picked} FROM json_each(:rows)) AS given"  # noqa: S608
     else:
         source = f"json_populate_recordset(CAST(NULL AS {table.name}), CAST(:rows AS json)) AS given"
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        yield source, {"rows": msgspec.json.encode(rows[start : start + _ROWS_A_STATEMENT]).decode()}
+    for part in batched(rows, _ROWS_A_STATEMENT, strict=False):
+        yield source, {"rows": msgspec.json.encode(part).decode()}
 
 
 def fetch(db: Connection, query: Select[*tuple[Any, ...]]) -> list[list[Any]]:

@@ -9,12 +9,14 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 CACHE = (Path(__file__).resolve().parents[2] / ".cache").resolve()
 NODE_MAJOR = 26
+PYTHON = sysconfig.get_python_version()
 
 # Debian keeps servers off an ordinary user's PATH.
 _SERVER_DIRECTORIES = ("/usr/local/sbin", "/usr/sbin", "/sbin", "/usr/lib/postgresql/*/bin")
@@ -46,8 +48,15 @@ def node() -> Path:
 
 
 def python(version: str) -> Path:
-    """Return the path of that Python, such as 3.15: the one on PATH, else conda-forge's."""
-    return _find(f"python{version}") or _from_conda_forge("python", version) / "python"
+    """Return the path of that Python, such as 3.15: this one, the one on PATH, else conda-forge's."""
+    if version == PYTHON:
+        return Path(sys.base_prefix, "bin", f"python{version}")
+    # A version manager leaves stubs on PATH for versions that it will not start.
+    if (found := _find(f"python{version}")) and not subprocess.run(
+        [found, "-V"], capture_output=True, check=False
+    ).returncode:
+        return found
+    return _from_conda_forge("python", version) / "python"
 
 
 def _from_conda_forge(package: str, version: str) -> Path:
@@ -59,7 +68,7 @@ def _from_conda_forge(package: str, version: str) -> Path:
             raise ProvisionError(f"Install {package} {version}, or micromamba to have it fetched for you.")
         _run(micromamba, "create", "-y", "-p", directory, "-c", "conda-forge", f"{package}={version}")
 
-    return _cached(f"conda-{package}", [version], install) / "bin"
+    return _cached(f"conda-{package}-{version}", [version], install) / "bin"
 
 
 def npm(name: str, *pinned_packages: str) -> Path:
@@ -78,15 +87,15 @@ def npm(name: str, *pinned_packages: str) -> Path:
     return _cached(f"npm-{name}", pinned_packages, install)
 
 
-def python_env(name: str, *requirements: str) -> Path:
+def python_env(name: str, *requirements: str, version: str = PYTHON) -> Path:
     """Return the interpreter of a virtual environment that holds these requirements."""
 
     def install(directory: Path) -> None:
-        _run(sys.executable, "-m", "venv", directory)
+        _run(python(version), "-m", "venv", directory)
         if requirements:
             _run(directory / "bin" / "python", "-m", "pip", "install", "--disable-pip-version-check", *requirements)
 
-    return _cached(f"python-{name}", requirements, install) / "bin" / "python"
+    return _cached(f"python-{name}", [f"python={version}", *requirements], install) / "bin" / "python"
 
 
 def _cached(name: str, contents: Sequence[str], install: Callable[[Path], None]) -> Path:

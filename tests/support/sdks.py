@@ -26,6 +26,8 @@ _PYTHON = {
     "mcp-1.25": ("mcp==1.25.0",),
     "mcp-2": ("mcp==2.4.1",),
 }
+# It needs a Pydantic that has no build for later versions.
+_OLD_PYTHON = {"mcp-1.2": "3.13"}
 _NODE = {
     "sdk-1.0": ("@modelcontextprotocol/sdk@1.0.4", "eventsource@2.0.2"),
     "sdk-1.32": ("@modelcontextprotocol/sdk@1.32.3",),
@@ -49,7 +51,9 @@ class Sdk:
     def install(self) -> tuple[list[str | Path], Path | None]:
         """Return the command that starts its driver, and the directory to run it in."""
         if self.release in _PYTHON:
-            return [provision.python_env(self.release, *_PYTHON[self.release]), _DRIVERS / "python_client.py"], None
+            version = _OLD_PYTHON.get(self.release, provision.PYTHON)
+            python = provision.python_env(self.release, *_PYTHON[self.release], version=version)
+            return [python, _DRIVERS / "python_client.py"], None
         # Node.js resolves a file's imports from its own directory, and those of `--eval` from the current one.
         source = (_DRIVERS / "node_client.mjs").read_text()
         command: list[str | Path] = [provision.node(), "--input-type=module", "--eval", source]
