@@ -24,7 +24,7 @@ from tests.support import provision
 TOOLBOX = "@toolbox-sdk/server@1.12.0"
 TYPESCRIPT_SDK = ["@modelcontextprotocol/sdk@1.32.3"]
 TYPESCRIPT_SDK_2 = ["@modelcontextprotocol/server@2.6.0", "@modelcontextprotocol/node@2.1.3"]
-FASTMCP = "fastmcp==4.2.12"
+FASTMCP = "fastmcp==4.2.13"
 
 _PEERS = Path(__file__).parent / "peers"
 
