@@ -11,6 +11,7 @@ from bridge.core.stream import Kind, Stream
 from bridge.core.stream_opener import Opened
 from bridge.protocol import errors, headers, jsonrpc, revisions
 from bridge.protocol.errors import BridgeError
+from bridge.protocol.offload import keep_step
 from bridge.transports.events import EventStream
 from bridge.transports.intake import EVENT_STREAM, Intake, accepts
 from bridge.transports.self_reference import refuse_own_request
@@ -107,6 +108,7 @@ class Sse:
                 raise
             body = await intake.body(request)
             payload = jsonrpc.parse(body)
+            await keep_step()
             await core.relay.accept(body, payload, caller, session, credentials.address, request.headers)
         except errors.Unavailable as error:
             if payload is None or not await core.relay.report_outage(credentials, session_id, payload, error):
