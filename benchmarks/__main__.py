@@ -56,7 +56,7 @@ def _options() -> argparse.Namespace:
         "--contenders", nargs="+", choices=CONTENDERS, default=DEFAULT_CONTENDERS, help="default: all but bare"
     )
     parser.add_argument("--rounds", type=int, help="runs of each gateway in each row (default: 3)")
-    parser.add_argument("--seconds", type=float, help="length of a run; the warm-up takes three (default: 2.5)")
+    parser.add_argument("--seconds", type=float, help="length of a run (default: 2.5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample, for `-m benchmarks.chart`")
     if parser.parse_args().quick:
         parser.set_defaults(rows=QUICK_ROWS, rounds=1, seconds=1.5)

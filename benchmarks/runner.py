@@ -16,6 +16,9 @@ from benchmarks.results import Entry, RowResult
 from benchmarks.rows import ROWS, Row, Scenario
 from tests.support.provision import ProvisionError
 
+# Node.js needs some 20,000 calls to reach its full speed.
+_WARM_UP_SECONDS = 15
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,8 +48,8 @@ async def run_row(name: str, plan: Plan, backend_url: str) -> RowResult:
                     running.append((entry, gateway, scenario))
 
         for number in range(plan.rounds):
-            # Node.js takes about six seconds to reach its full speed. Later warm-ups only wake the caches.
-            warm_up = plan.seconds * 3 if number == 0 else plan.seconds / 10
+            # Later warm-ups only wake the caches.
+            warm_up = min(_WARM_UP_SECONDS, 3 * plan.rounds * plan.seconds) if number == 0 else plan.seconds / 10
             for entry, gateway, scenario in running:
                 if not entry.error:
                     with _noting_failure(entry):
