@@ -69,9 +69,9 @@ class Tool:
 
     def listing(self, revision: Revision) -> msgspec.Raw:
         """The tool's entry in `tools/list`, encoded once for each revision."""
-        if revision not in self._listings:
-            self._listings[revision] = msgspec.Raw(encode(shape_tool(self.definition, revision)))
-        return self._listings[revision]
+        if (entry := self._listings.get(revision)) is None:
+            entry = self._listings[revision] = msgspec.Raw(encode(shape_tool(self.definition, revision)))
+        return entry
 
     async def accept_in_helper(self, arguments: JsonObject, caller: Caller) -> JsonObject:
         """Check, in a helper process, arguments whose check has raised NeedsHelper."""

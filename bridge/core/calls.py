@@ -66,14 +66,13 @@ class Tools:
         self._calls_per_minute = settings.limits.calls_per_minute
 
     def visible(self, rights: Rights) -> list[Tool]:
-        disabled = self._freshness.disabled_tools
-        return [tool for name, tool in self._catalog.tools.items() if name not in disabled and rights.cover(tool.needs)]
+        disabled, tools = self._freshness.disabled_tools, self._catalog.tools
+        return [tool for name, tool in tools.items() if name not in disabled and not rights.objection(tool.needs)]
 
     async def list(self, call: Call) -> JsonObject:
         require_first_page(call)
-        context = call.context
-        caller = await self._gate.confirm(context.caller)
-        return {"tools": [tool.listing(context.revision) for tool in self.visible(caller.rights)]}
+        caller, revision = await self._gate.confirm(call.context.caller), call.context.revision
+        return {"tools": [tool.listing(revision) for tool in self.visible(caller.rights)]}
 
     def call(self, call: Call) -> Awaitable[JsonObject]:
         name, arguments = call.request.params.get("name"), call.request.params.get("arguments")
