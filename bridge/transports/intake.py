@@ -76,13 +76,15 @@ class Intake:
         return body
 
     async def _await_body(self, request: web.BaseRequest, limit: int) -> bytes:
-        if (request.content_length or 0) > limit:
+        content, declared = request.content, request.content_length or 0
+        if declared > limit:
             raise self._too_large(limit)
         if hdrs.EXPECT in request.headers and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         parts, size = [], 0
         async with asyncio.timeout(self._patience):
-            while size <= limit and (part := await request.content.readany()):
+            # `readany` costs one more copy, but joins the chunks of a chunked body, which may be tiny.
+            while size <= limit and (part := (await content.readchunk())[0] if declared else await content.readany()):
                 parts.append(part)
                 size += len(part)
         body = b"".join(parts)
