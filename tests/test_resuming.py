@@ -97,6 +97,8 @@ async def test_a_holder_too_slow_to_park_hands_over_what_was_missed_later(site, 
         await resume(client, site.replicas[1])
     finally:
         core.mail.on(Release, core.streams._release)
+    # Only the holder knew which tools the client has seen.
+    assert (await client.receive())["method"] == "notifications/tools/list_changed"
     await core.mail.send(core.mail.replica, *overdue)
     assert await received_ids(client, 2) == ids
 
