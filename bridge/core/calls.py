@@ -67,6 +67,7 @@ class Tools:
 
     def visible(self, rights: Rights) -> list[Tool]:
         disabled, tools = self._freshness.disabled_tools, self._catalog.tools
+        # Not `cover`: in a long list, one more call for each tool shows.
         return [tool for name, tool in tools.items() if name not in disabled and not rights.objection(tool.needs)]
 
     async def list(self, call: Call) -> JsonObject:
